@@ -72,8 +72,11 @@ type Func func(Case) Decision
 func (f Func) Decide(c Case) Decision { return f(c) }
 
 // Requeue requeues without end. The case's count is the try that delay is asked for, and delay's
-// last wait repeats. A nil delay is none.
+// last wait repeats. A nil delay is that of [DefaultFailedJob]; for no delay, give [strategy.None].
 func Requeue(delay strategy.Strategy) Behavior {
+	if delay == nil {
+		delay = defaultDelay()
+	}
 	waits := strategy.Forever(delay)
 	return Func(func(c Case) Decision {
 		wait, _ := waits.Wait(c.Count)

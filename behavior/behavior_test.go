@@ -30,8 +30,15 @@ func TestThresholdAndDelay(t *testing.T) {
 	})
 }
 
-func TestNilDelayIsNone(t *testing.T) {
-	assert.Equal(t, behavior.Decision{Action: behavior.ActionRequeue}, behavior.Requeue(nil).Decide(behavior.Case{Count: 7}))
+func TestNilDelayIsTheDefault(t *testing.T) {
+	for _, b := range []behavior.Behavior{behavior.Requeue(nil), behavior.RequeueUntil(1000, behavior.ActionDeadLetter, nil)} {
+		for count, longest := range map[int]time.Duration{1: 2 * time.Second, 2: 4 * time.Second, 9: 512 * time.Second, 999: 512 * time.Second} {
+			delay := b.Decide(behavior.Case{Count: count}).Delay
+			assert.GreaterOrEqual(t, delay, longest/2)
+			assert.LessOrEqual(t, delay, longest)
+		}
+	}
+	assert.Equal(t, behavior.Decision{Action: behavior.ActionRequeue}, behavior.Requeue(strategy.None()).Decide(behavior.Case{Count: 7}))
 }
 
 // delays returns what b waits before it dead-letters.

@@ -18,8 +18,11 @@ func DefaultUnknownJob() Behavior {
 
 // DefaultFailedJob requeues, and dead-letters at the tenth failure. The delay doubles from two
 // seconds, less up to half by jitter, so that jobs that failed together do not return together.
-func DefaultFailedJob() Behavior {
-	const failures = 10
-	delay := strategy.Jitter(strategy.Exponential(failures, 2*time.Second, 0), 0.5, 1)
-	return RequeueUntil(failures, ActionDeadLetter, delay)
+func DefaultFailedJob() Behavior { return RequeueUntil(defaultFailures, ActionDeadLetter, nil) }
+
+const defaultFailures = 10
+
+// defaultDelay stops growing at its ninth wait, of four to nine minutes.
+func defaultDelay() strategy.Strategy {
+	return strategy.Jitter(strategy.Exponential(defaultFailures-1, 2*time.Second, 0), 0.5, 1)
 }

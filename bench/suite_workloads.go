@@ -20,6 +20,7 @@ import (
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/sqlite"
+	"github.com/millrace/millrace/strategy"
 )
 
 const (
@@ -118,7 +119,7 @@ func discardLog() *slog.Logger { return slog.New(slog.NewTextHandler(io.Discard,
 var errPlanned = errors.New("the job failed as planned")
 
 func tenthFailing(ctx context.Context, e *env, m *millrace) (figures, error) {
-	m.options.FailedJob, m.options.Logger = behavior.Requeue(nil), discardLog()
+	m.options.FailedJob, m.options.Logger = behavior.Requeue(strategy.None()), discardLog()
 	return draining(busyBacklog, func(ctx context.Context, t task) error {
 		if t.N%10 == 0 {
 			if info, _ := job.InfoFrom(ctx); info.Attempt == 1 {

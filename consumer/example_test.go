@@ -77,8 +77,11 @@ func ExampleConsumer_Drain() {
 		FailedJob:  behavior.RequeueUntil(3, behavior.ActionDeadLetter, nil),
 		UnknownJob: behavior.Requeue(strategy.Simple(1, time.Minute)),
 	})
-	if err := c.Drain(ctx); err != nil {
-		log.Fatal(err)
+	// Drain leaves a retry that is not yet due, so skip each wait.
+	for q.SkipDelay() {
+		if err := c.Drain(ctx); err != nil {
+			log.Fatal(err)
+		}
 	}
 
 	for letter, err := range queue.ListDead(ctx, q, queue.DeadFilter{Job: "HelloWho"}) {

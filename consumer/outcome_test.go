@@ -104,7 +104,7 @@ func TestRequeueWithoutDelayOrEndDoesNotSpin(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.enqueue(Work{})
 		r.returns(errBoom)
-		r.drain(consumer.Options{FailedJob: behavior.Requeue(nil)})
+		r.drain(consumer.Options{FailedJob: behavior.Requeue(strategy.None())})
 		require.Len(r, r.runs(), 100)
 		require.Equal(r, counts{delayed: 1}, r.counts())
 	})
@@ -217,7 +217,7 @@ func TestInPlaceMessageCountsDeliveries(t *testing.T) {
 		}
 		r.enqueue(Work{})
 		r.returns(errBoom)
-		r.drain(consumer.Options{FailedJob: behavior.RequeueUntil(15, behavior.ActionDeadLetter, nil)})
+		r.drain(consumer.Options{FailedJob: behavior.RequeueUntil(15, behavior.ActionDeadLetter, strategy.None())})
 		require.Len(r, r.runs(), 15)
 		require.Equal(r, queue.FailedJob, r.dead()[0].Class)
 

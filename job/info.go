@@ -13,7 +13,7 @@ type Info struct {
 	Name string
 	// Attempt is one more than the number of runs that have failed.
 	Attempt int
-	// Enqueued is when the queue took the message.
+	// Enqueued is when the queue first took the job. Retries and redrives keep it.
 	Enqueued time.Time
 	// Group is the job's ordering key, if it has one.
 	Group string

@@ -34,6 +34,7 @@ import (
 	"github.com/millrace/millrace/queue/servicebus"
 	"github.com/millrace/millrace/queue/sqlite"
 	"github.com/millrace/millrace/queue/sqs"
+	"github.com/millrace/millrace/strategy"
 )
 
 type backEnd interface {
@@ -109,7 +110,7 @@ func runAll(t *testing.T, q queue.Queue, payloads *payload.Options, failures int
 		got = append(got, digest(b.Text))
 		return nil
 	})
-	options := &consumer.Options{Payloads: payloads, FailedJob: behavior.Requeue(nil), Logger: slog.New(slog.DiscardHandler)}
+	options := &consumer.Options{Payloads: payloads, FailedJob: behavior.Requeue(strategy.None()), Logger: slog.New(slog.DiscardHandler)}
 	require.NoError(t, consumer.New(q, jobs, options).Drain(t.Context()))
 	require.ElementsMatch(t, want, got)
 }

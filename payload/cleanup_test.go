@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/strategy"
 )
 
 func failing(context.Context, Blob) error { return errors.New("no luck") }
@@ -66,7 +67,7 @@ func TestAPayloadServesRetriesAndARedrive(t *testing.T) {
 		text := noise(2 * limit)
 		r.enqueue(text)
 		r.work = failing
-		r.drain(consumer.Options{FailedJob: behavior.RequeueUntil(2, behavior.ActionDeadLetter, nil)})
+		r.drain(consumer.Options{FailedJob: behavior.RequeueUntil(2, behavior.ActionDeadLetter, strategy.None())})
 		moved, err := queue.Redrive(t.Context(), r.memory, queue.DeadFilter{})
 		require.NoError(t, err)
 		require.Equal(t, 1, moved)

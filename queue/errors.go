@@ -10,6 +10,8 @@ var (
 	ErrTooLarge = Permanent(errors.New("the message is too large"))
 	// ErrUnsupported means that the back end cannot do what was asked.
 	ErrUnsupported = Permanent(errors.ErrUnsupported)
+	// ErrNoQueue means that a queue is missing, and that the driver was told not to create it.
+	ErrNoQueue = Permanent(errors.New("no such queue"))
 	// ErrClosed means that the queue was used after Close.
 	ErrClosed = Permanent(errors.New("the queue is closed"))
 )

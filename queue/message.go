@@ -8,8 +8,9 @@ type Message struct {
 	// ID names the job through retries, dead letters and redrives. Send assigns one if it is empty.
 	ID string
 	// DedupID is what a service with duplicate detection compares: Service Bus's MessageId, or an
-	// SQS FIFO deduplication ID. If it is empty the message is never taken for a duplicate.
-	// Only Send reads it.
+	// SQS FIFO deduplication ID. If it is empty the message is never taken for a duplicate. A
+	// producer gives every try of one send the same, so a driver that must assign an ID does well
+	// to use this one. Only Send reads it.
 	DedupID string
 	// Body is any bytes, and arrives as it was sent.
 	Body []byte
@@ -22,7 +23,8 @@ type Message struct {
 	NotBefore time.Time
 	// Expires, unless zero, is when a job that is still waiting is dropped.
 	Expires time.Time
-	// Enqueued is when the service took the message. Send ignores it.
+	// Enqueued is when the service first took the job. It stays through retries, dead letters and
+	// redrives. Send ignores it.
 	Enqueued time.Time
 
 	History

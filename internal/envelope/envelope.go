@@ -25,6 +25,8 @@ type Envelope struct {
 	ID string
 	queue.History
 	NotBefore, Expires time.Time
+	// Enqueued is when the first message was stored, of which this one is a copy.
+	Enqueued time.Time
 
 	// Cause and Buried are set on a dead letter.
 	queue.Cause
@@ -41,7 +43,7 @@ func Of(m *queue.Message) Envelope {
 
 // For returns the envelope of the copy that settles s, which is not an Ack.
 func For(s *queue.Settlement) Envelope {
-	e := Envelope{ID: s.Delivery.ID, History: s.History}
+	e := Envelope{ID: s.Delivery.ID, History: s.History, Enqueued: s.Delivery.Enqueued}
 	if s.Action == queue.Bury {
 		e.Cause, e.Buried = s.Cause, time.Now()
 		return e
@@ -53,10 +55,16 @@ func For(s *queue.Settlement) Envelope {
 	return e
 }
 
-// Apply copies the envelope onto a received message, whose ID so far is the service's own.
+// Redriven returns the envelope that puts the dead letter m back on its queue.
+func Redriven(m *queue.Message) Envelope { return Envelope{ID: m.ID, Enqueued: m.Enqueued} }
+
+// Apply copies the envelope onto a received message, whose ID and time so far are the service's own.
 func (e *Envelope) Apply(m *queue.Message) {
 	if e.ID != "" {
 		m.ID = e.ID
+	}
+	if !e.Enqueued.IsZero() {
+		m.Enqueued = e.Enqueued
 	}
 	m.History, m.NotBefore, m.Expires = e.History, e.NotBefore, e.Expires
 }
@@ -130,5 +138,5 @@ func (e *Envelope) counts() map[string]*int {
 }
 
 func (e *Envelope) times() map[string]*time.Time {
-	return map[string]*time.Time{"nb": &e.NotBefore, "exp": &e.Expires, "dead": &e.Buried}
+	return map[string]*time.Time{"nb": &e.NotBefore, "exp": &e.Expires, "enq": &e.Enqueued, "dead": &e.Buried}
 }

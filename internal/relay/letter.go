@@ -1,6 +1,8 @@
 package relay
 
 import (
+	"time"
+
 	"github.com/millrace/millrace/internal/envelope"
 	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/job"
@@ -20,12 +22,12 @@ func Open(m *queue.Message, e *envelope.Envelope) {
 }
 
 // NewLetter describes a message from a dead-letter queue. One whose envelope has no cause was put
-// there by someone else, or had no room for it, and gets the reason given.
-func NewLetter(d *queue.Delivery, e *envelope.Envelope, key, reason string) Letter {
+// there by someone else, or had no room for it, and gets the reason and the time given.
+func NewLetter(d *queue.Delivery, e *envelope.Envelope, key, reason string, stored time.Time) Letter {
 	dead := queue.DeadLetter{Message: d.Message, Cause: e.Cause, Time: e.Buried}
 	dead.History = e.History
 	if e.Buried.IsZero() {
-		dead.Cause, dead.Time = queue.Cause{Job: JobName(d.Body), Class: queue.External, Reason: reason}, d.Enqueued
+		dead.Cause, dead.Time = queue.Cause{Job: JobName(d.Body), Class: queue.External, Reason: reason}, stored
 	}
 	return Letter{DeadLetter: dead, Delivery: d, Key: key}
 }

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// retryBytes is the most that three counts and two times add to an envelope's line.
-	retryBytes = 80
+	// retryBytes is the most that three counts and three times add to an envelope's line.
+	retryBytes = 100
 	// reserveBytes also holds a service's message ID, a class, a job's name and a short reason.
 	reserveBytes   = 384
 	maxReasonBytes = 4096

@@ -3,11 +3,14 @@ package send
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"runtime"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/queue"
@@ -41,8 +44,9 @@ type chunk struct {
 func New(q queue.Queue) *Sender { return &Sender{queue: q} }
 
 // Send returns a result for each message, in order. A permanent error means that the message was
-// certainly not sent; after any other error it may have been.
+// certainly not sent; after any other error it may have been. Send fills in each empty DedupID.
 func (s *Sender) Send(ctx context.Context, messages []queue.Message) []queue.Sent {
+	drawDedupIDs(messages)
 	limits := s.queue.Limits()
 	chunks := s.split(ctx, messages, &limits)
 	// Batches in flight together could overtake one another, so groups go one batch at a time.
@@ -68,6 +72,18 @@ func (s *Sender) Send(ctx context.Context, messages []queue.Message) []queue.Sen
 		}
 	}
 	return results
+}
+
+// drawDedupIDs makes a repeat after a lost reply the same send. The IDs count up from a random one,
+// which spares a long list the cost of drawing each.
+func drawDedupIDs(messages []queue.Message) {
+	id := uuid.New()
+	for i := range messages {
+		if m := &messages[i]; m.DedupID == "" {
+			binary.BigEndian.PutUint32(id[12:], binary.BigEndian.Uint32(id[12:])+1)
+			m.DedupID = id.String()
+		}
+	}
 }
 
 // split cuts messages into chunks. One that is too large gets a chunk that has failed already.

@@ -97,7 +97,7 @@ func (q *Queue) receiveDead(ctx context.Context) ([]relay.Letter, error) {
 	letters := make([]relay.Letter, len(deliveries))
 	for i, d := range deliveries {
 		r := receiptOf(d)
-		letters[i] = relay.NewLetter(d, cmp.Or(r.envelope, &envelope.Envelope{}), r.id, externalReason)
+		letters[i] = relay.NewLetter(d, cmp.Or(r.envelope, &envelope.Envelope{}), r.id, externalReason, r.inserted)
 	}
 	return letters, q.poison.describe(err)
 }

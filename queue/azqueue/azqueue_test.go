@@ -108,8 +108,9 @@ func TestBareMessageBouncesInPlaceUntilItIsWrapped(t *testing.T) {
 		assert.Equal(t, []string{id, b64(hello)}, []string{*m.MessageID, *m.MessageText})
 	}
 
-	f.settle(q, queue.Settlement{Delivery: f.receive(q), Action: queue.Release, History: queue.History{Bounces: 3}})
-	assert.Equal(t, b64("millrace:v=1&b=3&id="+id+"\n\n"+hello), *f.only(f.live).MessageText)
+	bare := f.receive(q)
+	f.settle(q, queue.Settlement{Delivery: bare, Action: queue.Release, History: queue.History{Bounces: 3}})
+	assert.Equal(t, b64(fmt.Sprintf("millrace:v=1&b=3&enq=%d&id=%s\n\n%s", bare.Enqueued.UnixMilli(), id, hello)), *f.only(f.live).MessageText)
 	f.receiveFor(q, time.Second) // and never settled
 	d := f.receive(q)
 	assert.Equal(t, queue.History{Bounces: 3, LostLeases: 1}, d.History)

@@ -20,6 +20,8 @@ type receipt struct {
 	pop string
 	// text is the message as received. An update overwrites it, so each sends it back.
 	text string
+	// inserted is when the service took this message, which may be a copy.
+	inserted time.Time
 	// vanishes, unless zero, is when by our clock the service deletes the message.
 	vanishes time.Time
 	// deleting reports a delete whose answer never came.
@@ -60,15 +62,15 @@ func (s *store) dequeue(ctx context.Context, limit int, lease time.Duration) ([]
 	}
 	deliveries := make([]*queue.Delivery, len(response.Messages))
 	for i, m := range response.Messages {
-		r := &receipt{from: s, id: value(m.MessageID), pop: value(m.PopReceipt), text: value(m.MessageText)}
+		r := &receipt{from: s, id: value(m.MessageID), pop: value(m.PopReceipt), text: value(m.MessageText), inserted: value(m.InsertionTime)}
 		r.content = parseText(r.text)
 		d := &queue.Delivery{
-			Message: r.message(r.id, value(m.InsertionTime)), Lease: time.Duration(seconds) * time.Second, Receipt: r,
+			Message: r.message(r.id, r.inserted), Lease: time.Duration(seconds) * time.Second, Receipt: r,
 		}
 		if expiry := value(m.ExpirationTime); expires(expiry) && response.Date != nil {
 			r.vanishes = asked.Add(expiry.Sub(*response.Date))
 			// A lifetime that another program chose is kept through retries; the default is not.
-			if d.Expires.IsZero() && !hasDefaultLifetime(d.Enqueued, expiry) {
+			if d.Expires.IsZero() && !hasDefaultLifetime(r.inserted, expiry) {
 				d.Expires = r.vanishes
 			}
 		}

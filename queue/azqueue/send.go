@@ -39,12 +39,13 @@ func (q *Queue) send(ctx context.Context, m *queue.Message) (id string, err erro
 		e.NotBefore = time.Time{} // the service serves all of it
 	}
 	if e != (envelope.Envelope{}) || len(m.Headers) > 0 || len(m.Body) == 0 || unwrap(m.Body).envelope != nil {
+		e.ID = cmp.Or(m.ID, m.DedupID) // so that a repeat of this send is the same job
 		c.envelope = &e
 	}
 	if id, err = q.live.put(ctx, c.text(), delay); err != nil {
 		return "", err
 	}
-	return cmp.Or(m.ID, id), nil
+	return cmp.Or(e.ID, id), nil
 }
 
 // Size implements [queue.Queue].

@@ -82,7 +82,7 @@ func (q steps) Copy(ctx context.Context, settlements []queue.Settlement) []error
 	return each(settlements, func(s *queue.Settlement, r *receipt) (err error) {
 		switch {
 		case r.from == q.poison:
-			_, err = q.live.put(ctx, r.revived(s.Delivery.ID), 0)
+			_, err = q.live.put(ctx, r.revived(&s.Delivery.Message), 0)
 		case s.Action == queue.Bury:
 			e := envelope.For(s)
 			// What never ran here may be another program's, so its bytes matter more than its ID,
@@ -114,11 +114,11 @@ func (r *receipt) rewrapped(e envelope.Envelope) string {
 func (r *receipt) bare() bool { return r.envelope == nil || r.envelope.Encoding == wasBare }
 
 // revived returns the text that puts a dead letter back.
-func (r *receipt) revived(id string) string {
+func (r *receipt) revived(m *queue.Message) string {
 	if r.bare() {
 		return (&content{body: r.body, plain: r.plain}).text()
 	}
-	return r.rewrapped(envelope.Envelope{ID: id})
+	return r.rewrapped(envelope.Redriven(m))
 }
 
 func (steps) Delete(ctx context.Context, settlements []queue.Settlement) []error {

@@ -72,6 +72,7 @@ func (q *Queue) Send(_ context.Context, messages []queue.Message) []queue.Sent {
 			results[i].Err = queue.ErrClosed
 			continue
 		}
+		m.Enqueued, m.DedupID = time.Now(), ""
 		results[i].ID = q.add(m)
 	}
 	return results
@@ -82,8 +83,7 @@ func (q *Queue) add(m queue.Message) (id string) {
 	if m.ID == "" {
 		m.ID = strconv.Itoa(q.serial)
 	}
-	m.Enqueued = time.Now()
-	e := &entry{Message: m, serial: q.serial, visible: m.Enqueued}
+	e := &entry{Message: m, serial: q.serial, visible: time.Now()}
 	if m.NotBefore.After(e.visible) {
 		e.visible = m.NotBefore
 	}

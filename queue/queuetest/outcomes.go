@@ -16,12 +16,14 @@ import (
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/strategy"
 )
 
 var outcomeTests = map[string]func(*subject){
 	"CompetingConsumersRunEachJobOnce": competingConsumers,
 	"BatchIsSplitBySize":               batchIsSplitBySize,
 	"RetryAndRedriveKeepIDAndDigits":   retryAndRedrive,
+	"RetryAndRedriveKeepTheTime":       enqueueTimeStays,
 	"BouncesLeaveTheFailureBudget":     bouncesLeaveTheBudget,
 	"BadMessageIsKeptWhole":            badMessageIsKeptWhole,
 	"FatalJobBecomesADeadLetter":       fatalJob,
@@ -37,7 +39,7 @@ var errBoom = errors.New("boom")
 func fail(context.Context, run) error { return errBoom }
 
 func buryAt(failures int) behavior.Behavior {
-	return behavior.RequeueUntil(failures, behavior.ActionDeadLetter, nil)
+	return behavior.RequeueUntil(failures, behavior.ActionDeadLetter, strategy.None())
 }
 
 func attemptsOf(runs []run) (attempts []int) {
@@ -96,9 +98,27 @@ func retryAndRedrive(s *subject) {
 	s.requireEmpty()
 }
 
+func enqueueTimeStays(s *subject) {
+	s.enqueue(probe{})
+	w := s.newWorker(consumer.Options{FailedJob: buryAt(2)}, func(context.Context, run) error {
+		time.Sleep(1100 * time.Millisecond) // a service may keep time in whole seconds
+		return errBoom
+	})
+	require.NoError(s, w.Drain(s.call()))
+	_, err := queue.Redrive(s.call(), s.admin, queue.DeadFilter{})
+	require.NoError(s, err)
+	w.do = succeed
+	require.NoError(s, w.Drain(s.call()))
+	runs := w.runs()
+	require.Len(s, runs, 3)
+	for _, r := range runs {
+		require.WithinDuration(s, runs[0].Enqueued, r.Enqueued, time.Millisecond)
+	}
+}
+
 func bouncesLeaveTheBudget(s *subject) {
 	id := s.enqueue(probe{})
-	stranger := s.newWorker(consumer.Options{UnknownJob: behavior.Requeue(nil), MaxJobs: 12}, nil)
+	stranger := s.newWorker(consumer.Options{UnknownJob: behavior.Requeue(strategy.None()), MaxJobs: 12}, nil)
 	require.NoError(s, stranger.Run(s.call()))
 
 	w := s.newWorker(consumer.Options{FailedJob: buryAt(3)}, fail)

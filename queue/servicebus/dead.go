@@ -69,7 +69,7 @@ func deadLetterOf(m *received) queue.DeadLetter {
 		letter.Cause, letter.Time = queue.Cause{Job: e.Job, Class: e.Class, Reason: description}, e.Buried
 	} else {
 		reason = cmp.Or(strings.Trim(reason+": "+description, ": "), "no reason was given")
-		letter.Cause, letter.Time = queue.Cause{Job: relay.JobName(message.Body), Class: queue.External, Reason: reason}, message.Enqueued
+		letter.Cause, letter.Time = queue.Cause{Job: relay.JobName(message.Body), Class: queue.External, Reason: reason}, value(m.EnqueuedTime)
 	}
 	return letter
 }
@@ -187,7 +187,7 @@ func (w *walk) carryOut(ctx context.Context, m *received, fate queue.Fate) (foun
 
 func (q *Queue) revive(ctx context.Context, m *received) error {
 	message, _ := decode(m)
-	out := q.copyOf(m, uuid.NewString(), envelope.Envelope{ID: message.ID})
+	out := q.copyOf(m, uuid.NewString(), envelope.Redriven(&message))
 	out.Header = nil // no expiry
 	send := func(ctx context.Context) error { return q.retries.send(ctx, out) }
 	err := retry.Do(ctx, send)

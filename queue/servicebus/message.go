@@ -44,8 +44,10 @@ const (
 
 // Size implements [queue.Queue].
 func (q *Queue) Size(m *queue.Message) int {
-	// The second copyRoom is for the IDs that Send assigns. An ID may triple when it is escaped.
-	return len(m.Body) + headerBytes(m.Headers) + len(m.Group) + 3*len(cmp.Or(m.ID, m.DedupID)) + len(m.DedupID) + 2*copyRoom
+	// The second copyRoom is for the IDs that are assigned on the way, so a DedupID that is no
+	// longer than those adds nothing. An ID may triple when it is escaped.
+	const uuidBytes = 36
+	return len(m.Body) + headerBytes(m.Headers) + len(m.Group) + 3*len(m.ID) + 4*max(len(m.DedupID)-uuidBytes, 0) + 2*copyRoom
 }
 
 func headerBytes(headers map[string]string) (size int) {

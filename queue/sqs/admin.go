@@ -74,7 +74,7 @@ func (q *Queue) receiveDead(ctx context.Context) ([]relay.Letter, error) {
 	letters := make([]relay.Letter, len(deliveries))
 	for i, d := range deliveries {
 		r := receiptOf(d)
-		letters[i] = relay.NewLetter(d, &r.envelope, aws.ToString(r.message.MessageId), externalReason)
+		letters[i] = relay.NewLetter(d, &r.envelope, aws.ToString(r.message.MessageId), externalReason, r.sent)
 		source := cmp.Or(nameInARN(r.system(types.MessageSystemAttributeNameDeadLetterQueueSourceArn)), r.extra.Get(queueKey), q.live.name)
 		letters[i].Stranger = source != q.live.name
 	}

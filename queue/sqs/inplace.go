@@ -19,7 +19,7 @@ func (s *settings) longestWait() time.Duration {
 
 // keepable is what d has left of longestWait. It is negative once that is past.
 func (q *Queue) keepable(d *queue.Delivery) time.Duration {
-	return time.Until(d.Enqueued.Add(q.settings.longestWait()))
+	return time.Until(receiptOf(d).sent.Add(q.settings.longestWait()))
 }
 
 func (q *Queue) waitsInPlace(s *queue.Settlement) bool {

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/consumer"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/strategy"
 )
 
 func (f *fixture) openWithPolicy(maxReceiveCount string) *Queue {
@@ -28,7 +29,7 @@ func TestBudgetCutShortByTheRedrivePolicyKeepsItsReason(t *testing.T) {
 	id := f.send(q, queue.Message{Body: []byte(hello), Group: "g"})
 	var jobs job.Registry
 	job.RegisterFunc(&jobs, "HelloWho", func(context.Context, json.RawMessage) error { return errors.New("boom") })
-	require.NoError(t, consumer.New(q, &jobs, &consumer.Options{FailedJob: behavior.Requeue(nil), Logger: f.logger}).Drain(t.Context()))
+	require.NoError(t, consumer.New(q, &jobs, &consumer.Options{FailedJob: behavior.Requeue(strategy.None()), Logger: f.logger}).Drain(t.Context()))
 
 	letters := f.dead(q)
 	require.Len(t, letters, 1)
@@ -57,7 +58,7 @@ func TestWaitInPlacePastTheRetentionEndsAsADeadLetter(t *testing.T) {
 	id := f.send(q, queue.Message{Body: []byte(hello), Group: "g"})
 	old := func() *queue.Delivery {
 		d := f.receive(q)
-		d.Enqueued = d.Enqueued.Add(-maxRetention + 3*time.Hour)
+		receiptOf(d).sent = d.Enqueued.Add(-maxRetention + 3*time.Hour)
 		return d
 	}
 	f.settle(q, queue.Settlement{Delivery: old(), Action: queue.Release, Delay: time.Second})
@@ -81,7 +82,8 @@ func TestNoHopOutlastsAShortRetention(t *testing.T) {
 		m := queue.Message{Body: []byte(hello), NotBefore: time.Now().Add(12 * time.Minute)}
 		f.send(q, m)
 		assert.Equal(t, 300, delay())
-		assert.Contains(t, *q.entry(&m, &content{}).MessageAttributes["millrace"].StringValue, "nb=")
+		entry, _ := q.entry(&m, &content{})
+		assert.Contains(t, *entry.MessageAttributes["millrace"].StringValue, "nb=")
 	})
 	t.Run("FIFO", func(t *testing.T) {
 		f := parallelFixture(t, ".fifo")
@@ -93,7 +95,7 @@ func TestNoHopOutlastsAShortRetention(t *testing.T) {
 		}
 		id := f.send(q, later)
 		old := f.receive(q)
-		old.Enqueued = old.Enqueued.Add(-45 * time.Minute)
+		receiptOf(old).sent = old.Enqueued.Add(-45 * time.Minute)
 		hop(old)
 
 		fresh := f.receive(q)

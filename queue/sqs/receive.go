@@ -30,6 +30,8 @@ type receipt struct {
 	envelope envelope.Envelope
 	message  *types.Message
 	from     *store
+	// sent is when the service took this message, which may be a copy. Its retention runs from then.
+	sent time.Time
 	// ends is when the service stops renewing the lease.
 	ends time.Time
 	// copyID makes a FIFO queue take a repeated copy once, and a new one always.
@@ -143,10 +145,11 @@ func (q *Queue) take(ctx context.Context, from *store, limit int, lease, wait ti
 }
 
 func (q *Queue) delivery(r *receipt) *queue.Delivery {
-	d := &queue.Delivery{Message: queue.Message{ID: aws.ToString(r.message.MessageId), Enqueued: time.Now()}, Receipt: r}
+	r.sent = time.Now()
 	if ms, err := strconv.ParseInt(r.system(types.MessageSystemAttributeNameSentTimestamp), 10, 64); err == nil {
-		d.Enqueued = time.UnixMilli(ms)
+		r.sent = time.UnixMilli(ms)
 	}
+	d := &queue.Delivery{Message: queue.Message{ID: aws.ToString(r.message.MessageId), Enqueued: r.sent}, Receipt: r}
 	d.Body, d.Headers, d.Shared = r.open()
 	d.Shared = d.Shared || q.shared
 	relay.Open(&d.Message, &r.envelope)

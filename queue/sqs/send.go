@@ -46,17 +46,19 @@ func (q *Queue) send(ctx context.Context, messages []queue.Message, encoding fun
 	results := make([]queue.Sent, len(messages))
 	var entries []types.SendMessageBatchRequestEntry
 	var places []int
+	ids := make([]string, len(messages))
 	for i := range messages {
 		m := &messages[i]
 		c := newContent(m.Headers)
 		c.encoding = encoding(m.Body)
 		if results[i].Err = q.admit(m, q.size(m, &c)); results[i].Err == nil {
-			entries, places = append(entries, q.entry(m, &c)), append(places, i)
+			entry, id := q.entry(m, &c)
+			entries, places, ids[i] = append(entries, entry), append(places, i), id
 		}
 	}
 	for j, sent := range q.live.put(ctx, entries) {
 		if sent.Err == nil {
-			sent.ID = cmp.Or(messages[places[j]].ID, sent.ID)
+			sent.ID = cmp.Or(ids[places[j]], sent.ID)
 		}
 		results[places[j]] = sent
 	}
@@ -83,9 +85,10 @@ func (q *Queue) admit(m *queue.Message, size int) error {
 	return nil
 }
 
-func (q *Queue) entry(m *queue.Message, c *content) types.SendMessageBatchRequestEntry {
+// entry returns m as the service takes it, and the job's ID unless the service is to assign it.
+func (q *Queue) entry(m *queue.Message, c *content) (entry types.SendMessageBatchRequestEntry, id string) {
 	c.setBody(m.Body)
-	entry := types.SendMessageBatchRequestEntry{MessageBody: &c.text, MessageAttributes: c.attributes}
+	entry = types.SendMessageBatchRequestEntry{MessageBody: &c.text, MessageAttributes: c.attributes}
 	delay := time.Until(m.NotBefore)
 	if q.fifo {
 		dedup := dedupID(m.DedupID)
@@ -101,10 +104,11 @@ func (q *Queue) entry(m *queue.Message, c *content) types.SendMessageBatchReques
 	if delay <= q.maxDelay() {
 		e.NotBefore = time.Time{} // the service serves all of it
 	}
-	if e != (envelope.Envelope{}) || len(c.extra) > 0 {
+	if e != (envelope.Envelope{}) || len(m.Headers) > 0 {
+		e.ID = cmp.Or(m.ID, m.DedupID) // so that a repeat of this send is the same job
 		entry.MessageAttributes = c.attributesWith(e)
 	}
-	return entry
+	return entry, e.ID
 }
 
 // maxDelay is the longest that one message can be delayed. Its retention runs meanwhile.

@@ -146,7 +146,7 @@ func (q *Queue) copyOf(s *queue.Settlement) types.SendMessageBatchRequestEntry {
 	r := receiptOf(s.Delivery)
 	e, c, group := envelope.For(s), r.content, r.group()
 	if r.from == q.dead {
-		e = envelope.Envelope{ID: s.Delivery.ID}
+		e = envelope.Redriven(&s.Delivery.Message)
 	}
 	e.Encoding = c.encoding
 	c.extra = url.Values{}

@@ -87,7 +87,7 @@ func TestForeignAttributesSurviveEveryMove(t *testing.T) {
 
 	d = f.receive(q)
 	assert.Equal(t, map[string]string{"text": "{}", "number": "1234567890123456789"}, d.Headers)
-	attributes["millrace"] = attribute("String", "v=1&id="+first.ID)
+	attributes["millrace"] = attribute("String", fmt.Sprintf("v=1&enq=%d&id=%s", first.Enqueued.UnixMilli(), first.ID))
 	assert.Equal(t, attributes, raw(d).MessageAttributes)
 }
 
@@ -287,7 +287,8 @@ func TestLongDelayIsCappedAndCarried(t *testing.T) {
 	m := queue.Message{Body: []byte(hello), NotBefore: time.UnixMilli(4102444800000)}
 	f.send(q, m)
 	assert.Equal(t, 900, delay())
-	assert.Equal(t, "v=1&nb=4102444800000", *q.entry(&m, &content{}).MessageAttributes["millrace"].StringValue)
+	entry, _ := q.entry(&m, &content{})
+	assert.Equal(t, "v=1&nb=4102444800000", *entry.MessageAttributes["millrace"].StringValue)
 
 	for wait, want := range map[time.Duration]int{time.Minute + time.Millisecond: 61, 30 * 24 * time.Hour: 900} {
 		f.send(q, queue.Message{Body: []byte(hello)})

@@ -72,7 +72,8 @@ func TestAJobArrivesWholeAndItsLeaseOutlastsASlowSend(t *testing.T) {
 		require.Equal(t, move.Result{Moved: 3}, result)
 		require.Empty(t, stolen)
 		require.Equal(t, []string{"a", "b", "c"}, []string{got[0].ID, got[1].ID, got[2].ID})
-		m.DedupID, m.Enqueued = "", got[0].Enqueued
+		require.NotEqual(t, m.DedupID, got[0].DedupID, "the target may have seen that one")
+		m.DedupID, m.Enqueued = got[0].DedupID, got[0].Enqueued
 		require.Equal(t, m, got[0])
 		require.Empty(t, ids(t, from))
 	})
