@@ -3,6 +3,7 @@ package azqueue
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -79,6 +80,23 @@ func (q *Queue) Purge(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// Delete removes the queue and its poison queue, with every job and dead letter in them. One that
+// is already gone is no error. Stop sending and receiving first, since either creates the queue again.
+func (q *Queue) Delete(ctx context.Context) error {
+	var errs []error
+	for _, s := range []*store{q.live, q.poison} {
+		err := q.persist(ctx, s, func(ctx context.Context) error {
+			_, err := s.client.Delete(ctx, nil)
+			if missing(err) || queueerror.HasCode(err, queueerror.QueueBeingDeleted) {
+				return nil
+			}
+			return err
+		})
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
 }
 
 // WalkDead implements [queue.Admin]. The letters are hidden from other walks while it runs.

@@ -51,8 +51,9 @@ var (
 	_ queue.Admin = (*Queue)(nil)
 )
 
-// Open connects to the named queue, and creates it if it is missing. The poison queue is created
-// with the first dead letter. A credential that may only send is enough to send.
+// Open connects to the named queue, and creates it if it is missing, unless [Options.MustExist] is
+// set. The poison queue is created with the first dead letter. A credential that may only send is
+// enough to send.
 func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 	if longest := maxNameBytes - len(poisonSuffix); len(name) < 3 || len(name) > longest || !legalName.MatchString(name) {
 		if before, _, ok := strings.Cut(name, "="); ok {
@@ -67,8 +68,8 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 		return nil, err
 	}
 	q := &Queue{
-		live:       &store{name, c.client.NewQueueClient(name)},
-		poison:     &store{name + poisonSuffix, c.client.NewQueueClient(name + poisonSuffix)},
+		live:       &store{name: name, client: c.client.NewQueueClient(name), mustExist: options.MustExist},
+		poison:     &store{name: name + poisonSuffix, client: c.client.NewQueueClient(name + poisonSuffix)},
 		connection: c,
 		plainText:  options.PlainText,
 		log:        cmp.Or(options.Logger, slog.Default()).With("queue", name),

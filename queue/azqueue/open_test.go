@@ -69,6 +69,41 @@ func TestOpenCreatesOnlyTheQueue(t *testing.T) {
 	assert.False(t, f.exists(f.poison))
 }
 
+func TestQueueThatMustExistIsNeverCreated(t *testing.T) {
+	f := parallelFixture(t)
+	options := f.options()
+	options.MustExist = true
+	_, err := Open(t.Context(), f.name, options)
+	require.ErrorIs(t, err, queue.ErrNoQueue)
+	require.False(t, f.exists(f.live))
+
+	f.put(f.live, hello)
+	q := f.openWith(options)
+	f.settle(q, queue.Settlement{Delivery: f.receive(q), Action: queue.Bury, Cause: queue.Cause{Class: queue.FailedJob}})
+	_, err = f.live.Delete(t.Context(), nil)
+	require.NoError(t, err)
+
+	assert.ErrorIs(t, q.Send(t.Context(), []queue.Message{{Body: []byte(hello)}})[0].Err, queue.ErrNoQueue)
+	_, err = q.Receive(t.Context(), queue.Request{Max: 1, Lease: time.Minute})
+	assert.ErrorIs(t, err, queue.ErrNoQueue)
+	_, err = q.Counts(t.Context())
+	assert.ErrorIs(t, err, queue.ErrNoQueue)
+	_, err = queue.Redrive(t.Context(), q, queue.DeadFilter{})
+	assert.ErrorIs(t, err, queue.ErrNoQueue)
+	assert.False(t, f.exists(f.live))
+	assert.Equal(t, 1, f.count(f.poison))
+}
+
+func TestDeleteRemovesBothQueues(t *testing.T) {
+	f := parallelFixture(t)
+	q := f.open()
+	f.put(f.poison, hello)
+	require.NoError(t, q.Delete(t.Context()))
+	assert.False(t, f.exists(f.live))
+	assert.False(t, f.exists(f.poison))
+	assert.NoError(t, q.Delete(t.Context()))
+}
+
 func TestOptionsWithNoAccountReadTheEnvironment(t *testing.T) {
 	f := newFixture(t)
 	t.Setenv("AZURE_STORAGE_CONNECTION_STRING", testserver.Azurite(t))

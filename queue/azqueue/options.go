@@ -33,6 +33,9 @@ type Options struct {
 	// Client is the user's own client, which keeps its retry policy and stays open.
 	Client *sdk.ServiceClient
 
+	// MustExist keeps the driver from creating the queue, at Open or later. A missing one is then
+	// an error that wraps [queue.ErrNoQueue]. The poison queue is still created when it is needed.
+	MustExist bool
 	// PlainText sends messages as text. The default is base64, which Azure Functions expects.
 	// Both are read whatever this says.
 	PlainText bool

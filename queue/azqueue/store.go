@@ -20,6 +20,8 @@ const neverExpire int32 = -1
 type store struct {
 	name   string
 	client *sdk.QueueClient
+	// mustExist forbids creating the queue.
+	mustExist bool
 }
 
 // put adds a message and returns the service's ID for it.
@@ -39,7 +41,7 @@ func (s *store) put(ctx context.Context, text string, delay time.Duration) (id s
 // creating makes an SDK call, and if the queue is missing creates it and makes the call again.
 func (s *store) creating(ctx context.Context, call func() error) error {
 	err := call()
-	if !missing(err) {
+	if !missing(err) || s.mustExist {
 		return s.describe(err)
 	}
 	if _, err = s.client.Create(ctx, nil); azure.Denied(err) {
@@ -57,6 +59,8 @@ func (s *store) describe(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case missing(err) && s.mustExist:
+		return fmt.Errorf("storage queue %s: %w: %w", s.name, queue.ErrNoQueue, azure.Error(err))
 	case queueerror.HasCode(err, queueerror.MessageNotFound, queueerror.PopReceiptMismatch):
 		return fmt.Errorf("storage queue %s: %w: %w", s.name, queue.ErrLeaseLost, azure.Error(err))
 	case queueerror.HasCode(err, queueerror.RequestBodyTooLarge, queueerror.MessageTooLarge):
