@@ -57,6 +57,16 @@ func (q *Queue) Purge(ctx context.Context) error {
 	})
 }
 
+// Delete removes the queue with all its jobs, and NAME-dead with its dead letters. It leaves a
+// redrive target of another name, which other queues may share. Call Close afterwards.
+func (q *Queue) Delete(ctx context.Context) error {
+	err := q.persist(ctx, q.live.destroy)
+	if err == nil && q.dead.name == q.deadName() {
+		err = q.persist(ctx, q.dead.destroy)
+	}
+	return err
+}
+
 // WalkDead implements [queue.Admin]. The letters are hidden from other walks while it runs. Those
 // of other queues with the same redrive target are passed over.
 func (q *Queue) WalkDead(ctx context.Context, filter queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate) (int, error) {

@@ -216,3 +216,35 @@ func TestSharedRedriveTargetKeepsQueuesApart(t *testing.T) {
 	assert.Equal(t, f.name, f.receive(q).ID)
 	f.requireHolds(target, 1)
 }
+
+func TestMissingQueueThatMustExistIsNotCreated(t *testing.T) {
+	f := parallelFixture(t, "")
+	options := &Options{Config: configFor(f.endpoint), MustExist: true}
+	_, err := Open(t.Context(), f.name, options)
+	require.ErrorIs(t, err, queue.ErrNoQueue)
+	assert.Nil(t, f.url(f.name))
+
+	f.create(f.name, nil)
+	_, err = Open(t.Context(), *f.url(f.name)+"x", options)
+	require.ErrorIs(t, err, queue.ErrNoQueue)
+	q, err := Open(t.Context(), f.name, options)
+	require.NoError(t, err)
+	require.NoError(t, q.Close())
+}
+
+func TestDeleteRemovesTheQueueAndItsDeadLetters(t *testing.T) {
+	f := parallelFixture(t, "")
+	q := f.open()
+	f.send(q, queue.Message{Body: []byte(hello)})
+	f.settle(q, bury(f.receive(q)))
+	require.NoError(t, q.Delete(t.Context()))
+	assert.Nil(t, f.url(f.name))
+	assert.Nil(t, f.url(f.deadName))
+	require.NoError(t, q.Delete(t.Context()), "what is gone is deleted")
+
+	target := f.name + "-dlq"
+	f.create(target, nil)
+	f.createWithPolicy(f.name, target, "100")
+	require.NoError(t, f.open().Delete(t.Context()))
+	assert.NotNil(t, f.url(target), "other queues may share a redrive target")
+}

@@ -10,6 +10,7 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"github.com/millrace/millrace/internal/amazon"
+	"github.com/millrace/millrace/state"
 )
 
 const defaultPoll = 4 * time.Second
@@ -21,6 +22,12 @@ type Options struct {
 	Config *aws.Config
 	// Client is the user's own client, which keeps its retry policy and stays open.
 	Client *sdk.Client
+
+	// MustExist makes Open create nothing. A missing queue is then [queue.ErrNoQueue].
+	MustExist bool
+	// State keeps the counts of jobs that cannot be rewritten, such as those in an ordered group,
+	// so that they outlive a worker. A job that succeeds at once never touches it.
+	State state.Store
 
 	// Poll is the longest long poll, from 2 to 20 seconds. A longer one costs less on an idle queue,
 	// but Close must wait for it, so the default is 4 seconds.

@@ -105,7 +105,7 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 		q.closeIdle()
 		return nil, queue.Permanent(fmt.Errorf("the SQS queue %s is in %s, but the region is set to %s: set AWS_REGION to %[2]s", q.live.name, region, set))
 	}
-	if err := q.find(ctx); err != nil {
+	if err := q.find(ctx, options.MustExist); err != nil {
 		q.closeIdle()
 		return nil, err
 	}
@@ -113,12 +113,9 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 }
 
 // find learns the queue's address and settings, and where its dead letters go.
-func (q *Queue) find(ctx context.Context) error {
+func (q *Queue) find(ctx context.Context, mustExist bool) error {
 	byName := q.live.url == ""
-	deadName := strings.TrimSuffix(q.live.name, fifoSuffix) + deadSuffix
-	if q.fifo {
-		deadName += fifoSuffix
-	}
+	deadName := q.deadName()
 	var errLongName error
 	if len(deadName) > maxNameBytes {
 		errLongName = queue.Permanent(fmt.Errorf(
@@ -128,7 +125,7 @@ func (q *Queue) find(ctx context.Context) error {
 	err := retry.Do(ctx, func(ctx context.Context) (err error) {
 		defer func() { err = amazon.AtStart(err) }()
 		if q.live.url == "" {
-			if q.live.url, err = q.live.lookUp(ctx); missing(err) {
+			if q.live.url, err = q.live.lookUp(ctx); missing(err) && !mustExist {
 				if errLongName != nil {
 					return errLongName
 				}
@@ -144,6 +141,8 @@ func (q *Queue) find(ctx context.Context) error {
 		return err
 	})
 	switch {
+	case missing(err):
+		return fmt.Errorf("SQS queue %s: %w in the region %s", q.live.name, queue.ErrNoQueue, q.live.client.Options().Region)
 	case err != nil:
 		return err
 	case q.settings.redriveTarget == "" && q.settings.known && errLongName != nil:
@@ -155,6 +154,14 @@ func (q *Queue) find(ctx context.Context) error {
 	q.dead.url = strings.TrimSuffix(q.live.url, q.live.name) + q.dead.name
 	q.dead.creatable = byName && q.settings.redriveTarget == ""
 	return nil
+}
+
+// deadName is where dead letters go if the queue has no redrive policy.
+func (q *Queue) deadName() string {
+	if q.fifo {
+		return strings.TrimSuffix(q.live.name, fifoSuffix) + deadSuffix + fifoSuffix
+	}
+	return q.live.name + deadSuffix
 }
 
 // Limits implements [queue.Queue].

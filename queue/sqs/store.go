@@ -74,6 +74,15 @@ func (s *store) create(ctx context.Context, kmsKey string) (url string, err erro
 	return aws.ToString(out.QueueUrl), nil
 }
 
+// destroy deletes the queue, if it is there.
+func (s *store) destroy(ctx context.Context) error {
+	_, err := s.client.DeleteQueue(ctx, &sdk.DeleteQueueInput{QueueUrl: &s.url})
+	if missing(err) {
+		return nil
+	}
+	return s.describe(err)
+}
+
 func (s *store) settings(ctx context.Context) (settings, error) {
 	result := settings{messageBytes: maxBytes, retention: defaultRetention}
 	out, err := s.client.GetQueueAttributes(ctx, &sdk.GetQueueAttributesInput{
