@@ -70,7 +70,7 @@ func (e *entity) count(ctx context.Context) (c counts, err error) {
 				return nil
 			}
 		}
-		return cmp.Or(e.explain(err), fmt.Errorf("%s: %w", e, errNotFound))
+		return cmp.Or(e.explain(err), e.missing())
 	})
 	return c, err
 }

@@ -30,7 +30,7 @@ func (q *Queue) Check(ctx context.Context) (warnings []string, err error) {
 		case err != nil:
 			return append(warnings, fmt.Sprintf("the settings and counts cannot be read (%v): %s", err, unchecked)), nil
 		case s == nil:
-			return nil, fmt.Errorf("%s: %w", e, errNotFound)
+			return nil, e.missing()
 		}
 		for _, warning := range append(s.risks(), s.differences(&q.wanted, e.kind)...) {
 			warnings = append(warnings, fmt.Sprintf("%s %s", e, warning))

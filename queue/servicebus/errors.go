@@ -18,7 +18,7 @@ import (
 
 // The kinds of failure that the driver acts on.
 var (
-	errNotFound     = queue.Permanent(errors.New("it does not exist"))
+	errNotFound     = queue.ErrNoQueue
 	errDenied       = queue.Permanent(errors.New("the credential was refused"))
 	errUnavailable  = queue.Permanent(errors.New("it is disabled or full"))
 	errRefused      = queue.Permanent(errors.New("the service refused the request"))
@@ -46,12 +46,18 @@ func (e *entity) explain(err error) error {
 	return &serviceError{fmt.Sprintf("%s: %v%s (%.300s)", e, kind, e.advice(kind, detail), detail), kind, err}
 }
 
+func (e *entity) missing() error {
+	return fmt.Errorf("%s: %w%s", e, errNotFound, e.advice(errNotFound, ""))
+}
+
 func (e *entity) advice(kind error, detail string) string {
 	switch {
 	case errors.Is(kind, errNotFound) && e == e.q.retries && e != e.q.target:
 		return ", and a subscription needs it for its retries: run once with the Manage right, or " + e.q.createRetryQueue()
 	case errors.Is(kind, errNotFound):
 		return ": check the name, and create it or run once with the Manage right"
+	case errors.Is(kind, errDenied) && strings.HasPrefix(detail, "status "):
+		return ": managing entities needs the Manage right, or the role Azure Service Bus Data Owner"
 	case errors.Is(kind, errDenied):
 		return ": check the key or the identity's roles; a producer needs Send, and a worker Listen and Send"
 	case errors.Is(kind, errRefused) && strings.Contains(detail, "SessionId was not set"):

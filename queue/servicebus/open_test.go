@@ -215,9 +215,9 @@ func TestOpen(t *testing.T) {
 		"MissingEntity": func(t *testing.T) {
 			name := newName()
 			q := open(t, name, Options{ConnectionString: as(t, "SendListen")})
-			requireRefusal(t, trySend(t, q, text("job")), name, "does not exist")
+			requireRefusal(t, trySend(t, q, text("job")), name, "no such queue")
 			_, err := tryReceive(t, q)
-			requireRefusal(t, err, name, "does not exist")
+			requireRefusal(t, err, name, "no such queue")
 
 			open(t, name, Options{}) // someone creates it
 			assert.Equal(t, send(t, q, text("job"))[0], receive(t, q).ID)

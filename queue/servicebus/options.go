@@ -40,6 +40,8 @@ type Options struct {
 	// Composition turns names into paths. The default is [Flat].
 	Composition Composition
 
+	// MustExist creates nothing: Open fails with [queue.ErrNoQueue] if an entity is missing.
+	MustExist bool
 	// Entity is how missing entities are created.
 	Entity Entity
 	// MaxMessageBytes is the largest message to send. The default is the entity's own limit if it

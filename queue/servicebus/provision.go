@@ -38,6 +38,9 @@ func (q *Queue) provision(ctx context.Context) error {
 		if err != nil {
 			return ctx.Err()
 		}
+		if s == nil && q.mustExist {
+			return e.missing()
+		}
 		if s == nil {
 			if e != q.retries && len(q.sources) > 1 {
 				q.unsubscribed.Store(true)
@@ -51,6 +54,24 @@ func (q *Queue) provision(ctx context.Context) error {
 		if err := e.adopt(s); err != nil {
 			return queue.Permanent(err)
 		}
+	}
+	return nil
+}
+
+// requireEntities applies MustExist where the settings cannot be read, by opening links instead.
+// Their other errors are left to the first send or receive.
+func (q *Queue) requireEntities(ctx context.Context) error {
+	if !q.mustExist || q.target.known.Load() != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
+	defer cancel()
+	err := q.prove(ctx)
+	if err == nil && len(q.sources) > 1 {
+		err = q.listenFully(ctx)
+	}
+	if errors.Is(err, errNotFound) {
+		return err
 	}
 	return nil
 }

@@ -31,6 +31,7 @@ const (
 type Queue struct {
 	*clients
 	wanted       Entity
+	mustExist    bool
 	messageBytes int
 
 	// target is where new jobs go: the queue or the topic.
@@ -68,7 +69,7 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := &Queue{wanted: options.Entity, plain: newPlainReader(), grouped: newSessionReader()}
+	q := &Queue{wanted: options.Entity, mustExist: options.MustExist, plain: newPlainReader(), grouped: newSessionReader()}
 	if err := cmp.Or(options.validate(), q.name(name, options)); err != nil {
 		return nil, queue.Permanent(err)
 	}
@@ -77,7 +78,7 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 	}
 	q.life, q.end = context.WithCancel(context.Background())
 	q.sessions.Store(options.Entity.Sessions)
-	if err := q.provision(ctx); err != nil {
+	if err := cmp.Or(q.provision(ctx), q.requireEntities(ctx)); err != nil {
 		_ = q.Close()
 		return nil, err
 	}

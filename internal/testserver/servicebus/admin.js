@@ -12,6 +12,7 @@ const CONNECT = 'http://schemas.microsoft.com/netservices/2010/10/servicebus/con
 const COUNTS = 'http://schemas.microsoft.com/netservices/2011/06/servicebus';
 // The service's answer, with status 200, when asked for a queue or topic that is not there.
 const NOTHING = `<feed xmlns="${ATOM}"><title type="text">Publicly Listed Services</title></feed>`;
+const SUBSCRIPTIONS = /\/subscriptions\/?$/i;
 
 const escape = (value) => String(value).replace(/[<>&]/g, (character) => `&#${character.charCodeAt(0)};`);
 const elements = (fields, prefix = '') => Object.entries(fields)
@@ -47,6 +48,11 @@ function describe(entity) {
   return `<entry xmlns="${ATOM}">${names}<content type="application/xml">${description}</content></entry>`;
 }
 
+function listSubscriptions(topic, parameters) {
+  const page = [...topic.subscriptions].slice(Number(parameters.get('$skip')));
+  return `<feed xmlns="${ATOM}">${page.map(describe).join('')}</feed>`;
+}
+
 function put(namespace, path, body, isUpdate) {
   const kind = /<(Queue|Topic|Subscription)Description/.exec(body)?.[1];
   if (!kind) throw refuse.argument('The body describes no queue, topic or subscription.');
@@ -69,6 +75,7 @@ function answer(namespace, { method, url, headers }, body) {
   demand(rightsOf(headers.authorization), 'Manage');
   switch (method) {
     case 'GET':
+      if (SUBSCRIPTIONS.test(path)) return [200, listSubscriptions(namespace.get(path.replace(SUBSCRIPTIONS, '')), searchParams)];
       if (!namespace.find(path) && !/\/subscriptions\//i.test(path)) return [200, NOTHING];
       return [200, describe(namespace.get(path))];
     case 'PUT':
