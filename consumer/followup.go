@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
@@ -80,7 +81,7 @@ func (s *session) enqueueFollowUps(t *task, list []followUp) error {
 			return fmt.Errorf("enqueuing follow-ups: %w", err)
 		}
 		if err != nil {
-			s.log(t).Warn("could not enqueue a job's follow-ups; the job will run again", "job", t.info.Name, "error", err)
+			s.log(t).Warn("could not enqueue a job's follow-ups; the job will run again", "job", t.info.Name, "error", redact.Error(err))
 			return job.Snooze(followUpWait)
 		}
 	}

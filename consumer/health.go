@@ -9,6 +9,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/stats"
 )
@@ -85,6 +86,7 @@ func (s *session) report(f *feed, c call, err error) {
 // faulted logs only the first of a run of faults, so that an outage is two lines.
 func (s *session) faulted(f *feed, c call, err error) {
 	s.options.Stats.Count(stats.ServiceError)
+	err = redact.Error(err)
 	h, key, now := &s.health, healthKey{f.Name, c}, time.Now()
 	h.mu.Lock()
 	defer h.mu.Unlock()

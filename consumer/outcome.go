@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/behavior"
+	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/stats"
@@ -138,7 +139,7 @@ func (s *session) apply(t *task, rule behavior.Behavior, class queue.Class, c be
 
 	v := verdict{result: Failed}
 	v.History = h
-	v.Cause = queue.Cause{Job: clip(c.Job, maxJobName), Class: class, Reason: clip(fmt.Sprint(c.Err), maxReason)}
+	v.Cause = queue.Cause{Job: clip(c.Job, maxJobName), Class: class, Reason: clip(redact.Passwords(fmt.Sprint(c.Err)), maxReason)}
 	log := s.log(t).With("job", v.Cause.Job, "class", string(class), "count", c.Count, "error", v.Cause.Reason)
 	switch decision.Action {
 	case behavior.ActionRequeue:

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/behavior"
+	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/producer"
@@ -148,7 +149,7 @@ func (s *session) cleanUp(t *task) {
 	s.calls.Go(func() {
 		if err := payloads.Delete(s.callCtx, &t.Message); err != nil {
 			s.options.Stats.Count(stats.ServiceError)
-			s.log(t).Warn("could not delete a finished job's payload; it stays in the store", "error", err)
+			s.log(t).Warn("could not delete a finished job's payload; it stays in the store", "error", redact.Error(err))
 		}
 		s.locked(func() { s.cleaning-- })
 	})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/queue"
 )
@@ -129,6 +130,7 @@ func (s *session) settled(t *task) {
 
 // unsettled gives up on a settlement. The message stays, and comes back when its lease ends.
 func (s *session) unsettled(t *task, err error) {
+	err = redact.Error(err)
 	s.log(t).Error("could not settle a job; it will be delivered again", "error", err)
 	if s.finite && s.err == nil {
 		s.err = fmt.Errorf("settling job %s: %w", t.ID, err)

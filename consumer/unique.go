@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/claim"
+	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/unique"
 	"github.com/millrace/millrace/queue"
@@ -106,7 +107,7 @@ func (s *session) sweep(f *feed, store state.Store) {
 		defer end()
 		next, err := unique.Sweep(ctx, store)
 		if err != nil && ctx.Err() == nil {
-			s.queueLog(f).Warn("could not delete expired unique keys", "error", err)
+			s.queueLog(f).Warn("could not delete expired unique keys", "error", redact.Error(err))
 		}
 		s.locked(func() { f.sweeping, f.sweepAt = false, time.Now().Add(max(time.Until(next), sweepPause)) })
 	})

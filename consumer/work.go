@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/payload"
@@ -204,7 +205,7 @@ func (s *session) guard(t *task, call func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = fmt.Errorf("panic: %v", value)
-			s.log(t).Error("recovered from a panic", "error", err, "stack", string(debug.Stack()))
+			s.log(t).Error("recovered from a panic", "error", redact.Error(err), "stack", string(debug.Stack()))
 		}
 	}()
 	return call()

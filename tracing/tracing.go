@@ -20,6 +20,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/millrace/millrace/consumer"
+	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/producer"
 )
@@ -148,5 +149,5 @@ var errPanicked = errors.New("the job panicked")
 
 func fail(span trace.Span, err error) {
 	span.SetAttributes(semconv.ErrorType(err))
-	span.SetStatus(codes.Error, strings.ToValidUTF8(fmt.Sprintf("%.1024v", err), "\uFFFD"))
+	span.SetStatus(codes.Error, strings.ToValidUTF8(fmt.Sprintf("%.1024s", redact.Passwords(fmt.Sprint(err))), "\uFFFD"))
 }

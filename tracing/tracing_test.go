@@ -185,3 +185,13 @@ func BenchmarkEnqueueAndRun(b *testing.B) {
 		})
 	}
 }
+
+func TestASpanHoldsNoPassword(t *testing.T) {
+	r := newRig(t)
+	_, err := r.Enqueue(t.Context(), work)
+	require.NoError(t, err)
+	r.drain(func(context.Context, job.Info) error {
+		return job.NoRetry(errors.New("postgres://app:hunter2pass@db/prod"))
+	})
+	require.Equal(t, "postgres://app:[redacted]@db/prod", r.Ended()[1].Status().Description)
+}
