@@ -31,13 +31,26 @@ const (
 type Store struct{ dir string }
 
 // Open returns the store in dir, which it creates if need be.
-func Open(dir string) (*Store, error) {
+func Open(dir string) (*Store, error) { return open(dir, makeDir) }
+
+// OpenExisting is [Open] that creates nothing. If dir is missing, its error wraps [fs.ErrNotExist].
+func OpenExisting(dir string) (*Store, error) {
+	return open(dir, func(dir string) error {
+		root, err := os.OpenRoot(dir)
+		if err != nil {
+			return err
+		}
+		return root.Close()
+	})
+}
+
+func open(dir string, prepare func(dir string) error) (*Store, error) {
 	if dir == "" {
 		return nil, queue.Permanent(errors.New("give the payload store a directory, such as payloads"))
 	}
 	dir, err := filepath.Abs(dir)
 	if err == nil {
-		err = makeDir(dir)
+		err = prepare(dir)
 	}
 	if err != nil {
 		return nil, queue.Permanent(fmt.Errorf("the payload store needs a directory that can be written: %w", err))

@@ -1,6 +1,7 @@
 package file_test
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
@@ -62,4 +63,19 @@ func TestADirectoryThatIsAwayIsAnOutage(t *testing.T) {
 	require.NoError(t, os.Rename(dir+".away", dir))
 	require.NoError(t, options.Restore(t.Context(), &m, payload.Budget{}))
 	require.Equal(t, "x", string(m.Body))
+}
+
+func TestLookingCreatesNothing(t *testing.T) {
+	dir := t.TempDir()
+	_, err := file.OpenExisting(filepath.Join(dir, "payloads"))
+	require.ErrorIs(t, err, fs.ErrNotExist)
+
+	store, err := file.OpenExisting(dir)
+	require.NoError(t, err)
+	entry, err := store.State("orders").Get(t.Context(), "key")
+	require.NoError(t, err)
+	require.Zero(t, entry)
+	entries, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	require.Empty(t, entries)
 }

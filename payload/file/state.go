@@ -58,8 +58,13 @@ func (f stateFiles) locked(ctx context.Context, key string, do func(name, scratc
 	return do(name, stem+".new")
 }
 
-// Get takes the lock too: Windows cannot replace a file that is open.
+// Get takes the lock too, as Windows cannot replace a file that is open. A missing key needs none,
+// so that looking creates nothing.
 func (f stateFiles) Get(ctx context.Context, key string) (entry state.Entry, err error) {
+	if _, err := os.Stat(filepath.Join(f.store.dir, filepath.FromSlash(key))); errors.Is(err, fs.ErrNotExist) {
+		_, err = os.Stat(f.store.dir)
+		return state.Entry{}, cmp.Or(ctx.Err(), f.store.describe(err))
+	}
 	err = f.locked(ctx, key, func(name, _ string) (err error) {
 		entry, err = f.read(name)
 		return err

@@ -5,10 +5,12 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -18,12 +20,12 @@ import (
 
 // file is this process's hold on one database: one writer and a few readers.
 type file struct {
-	path     string
-	identity os.FileInfo
-	noSync   bool
-	users    int // guarded by files.mu
+	path   string // as the user gave it
+	place  *place
+	noSync bool
+	users  int // guarded by files.mu
 
-	writer  *writer
+	writer  *writer // nil if the file may only be read
 	readers *sql.DB
 	nextDue *sql.Stmt
 	signals map[int64]*wake.Signal // by queue; guarded by files.mu
@@ -36,26 +38,41 @@ var files struct {
 	open []*file
 }
 
+// acquire returns this process's hold on the file at path, which the caller must release.
 func acquire(ctx context.Context, path string, o *Options) (*file, error) {
 	if path == "" || path == ":memory:" {
 		return nil, queue.Permanent(errors.New("give the path of a file, such as jobs.db; the memory package has a queue without one"))
 	}
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return nil, explain(path, err)
+	}
 	files.mu.Lock()
 	defer files.mu.Unlock()
-	identity, err := os.Stat(path)
+	identity, err := os.Stat(absolute)
 	switch {
+	case errors.Is(err, fs.ErrNotExist) && o.MustExist:
+		return nil, fmt.Errorf("%w: there is no file %s", queue.ErrNoQueue, absolute)
+	case errors.Is(err, fs.ErrNotExist):
+		create(absolute)
 	case err == nil && identity.IsDir():
 		return nil, queue.Permanent(fmt.Errorf("%s is a directory: give the path of a file, such as %s", path, filepath.Join(path, "jobs.db")))
-	case err == nil:
-		for _, f := range files.open {
-			if f.noSync == o.NoSync && os.SameFile(f.identity, identity) {
-				f.users++
-				return f, nil
-			}
+	}
+	for _, f := range files.open {
+		if !f.place.is(identity) {
+			continue
+		}
+		// SQLite gives all of a process's connections to a file one index of its log, even a stale one.
+		if err := f.place.check(); err != nil {
+			return nil, explain(f.path, err)
+		}
+		if f.place.path == absolute && f.noSync == o.NoSync && f.writer != nil {
+			f.users++
+			return f, nil
 		}
 	}
 	f := &file{path: path, noSync: o.NoSync, users: 1, signals: map[int64]*wake.Signal{}}
-	if err := f.open(ctx, o); err != nil {
+	if err := f.open(ctx, absolute, o); err != nil {
 		_ = f.close()
 		return nil, explain(path, err)
 	}
@@ -63,12 +80,27 @@ func acquire(ctx context.Context, path string, o *Options) (*file, error) {
 	return f, nil
 }
 
-func (f *file) open(ctx context.Context, o *Options) error {
-	absolute, err := filepath.Abs(f.path)
+// create makes an empty file that others cannot read, as SQLite's own would let them. The umask
+// decides whether the group may write, and SQLite gives the -wal and -shm files the same mode.
+func create(absolute string) {
+	// After a failure there is no file, which the first connection reports.
+	if f, err := os.OpenFile(absolute, os.O_WRONLY|os.O_CREATE, 0o660); err == nil {
+		_ = f.Close()
+	}
+}
+
+func (f *file) open(ctx context.Context, absolute string, o *Options) error {
+	readOnly, err := isReadOnly(ctx, absolute)
 	if err != nil {
 		return err
 	}
-	if f.readers, err = connect(absolute, "busy_timeout(10000)", "query_only(1)"); err != nil {
+	if readOnly && !o.MustExist {
+		return errReadOnly
+	}
+	if f.place, err = locate(absolute, readOnly); err != nil {
+		return err
+	}
+	if f.readers, err = connect(absolute, f.place.immutable, "busy_timeout(10000)", "query_only(1)"); err != nil {
 		return err
 	}
 	f.readers.SetMaxOpenConns(4)
@@ -78,19 +110,41 @@ func (f *file) open(ctx context.Context, o *Options) error {
 	if err != nil {
 		return err
 	}
-	if f.identity, err = os.Stat(absolute); err != nil {
-		return err
+	if version == 0 && o.MustExist {
+		return fmt.Errorf("%w: the file has no queues", queue.ErrNoQueue)
 	}
-	if f.writer, err = startWriter(ctx, absolute, o.NoSync); err != nil {
-		return err
-	}
-	if version < schemaVersion {
-		if err := f.writer.do(ctx, migrate, nil); err != nil {
+	if !readOnly {
+		if f.writer, err = startWriter(ctx, f.place, o.NoSync); err != nil {
 			return err
+		}
+		if version < schemaVersion {
+			if err := f.writer.do(ctx, migrate, nil); err != nil {
+				return err
+			}
 		}
 	}
 	f.nextDue, err = f.readers.PrepareContext(ctx, selectNextDue)
 	return err
+}
+
+// isReadOnly asks SQLite, which quietly opens for reading a file that it may not write. The
+// connection reads nothing, so it makes no -wal or -shm file.
+func isReadOnly(ctx context.Context, absolute string) (readOnly bool, err error) {
+	pool, err := connect(absolute, false)
+	if err != nil {
+		return false, err
+	}
+	defer pool.Close()
+	c, err := pool.Conn(ctx)
+	if err != nil {
+		return false, err
+	}
+	defer c.Close()
+	err = c.Raw(func(raw any) (err error) {
+		readOnly, err = raw.(interface{ IsReadOnly(string) (bool, error) }).IsReadOnly("main")
+		return err
+	})
+	return readOnly, err
 }
 
 // signal returns the one signal of a queue in this process.
@@ -103,11 +157,12 @@ func (f *file) signal(queueID int64) *wake.Signal {
 	return f.signals[queueID]
 }
 
-func connect(absolute string, pragmas ...string) (*sql.DB, error) {
+// connect never creates the file, so a connection that is made late cannot replace a deleted one.
+func connect(absolute string, immutable bool, pragmas ...string) (*sql.DB, error) {
 	uri := url.URL{
 		Scheme:   "file",
 		Path:     "/" + strings.TrimPrefix(filepath.ToSlash(absolute), "/"),
-		RawQuery: url.Values{"_pragma": pragmas}.Encode(),
+		RawQuery: url.Values{"mode": {"rw"}, "immutable": {strconv.FormatBool(immutable)}, "_pragma": pragmas}.Encode(),
 	}
 	return sql.Open("sqlite", uri.String())
 }

@@ -10,6 +10,7 @@ package sqlite
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"fmt"
 	"regexp"
 	"sync"
@@ -31,6 +32,10 @@ type Options struct {
 	// NoSync returns from a send before the disk has it. Jobs still survive a crash of the program,
 	// but a power cut can lose the latest ones.
 	NoSync bool
+
+	// MustExist makes Open create nothing: a missing file or queue is [queue.ErrNoQueue]. It also
+	// lets Open accept a file that may only be read, on which every change then fails.
+	MustExist bool
 }
 
 // Queue implements [queue.Queue] and [queue.Admin].
@@ -61,7 +66,7 @@ func Open(ctx context.Context, path string, options *Options) (*Queue, error) {
 		return nil, err
 	}
 	q := &Queue{file: f, closed: make(chan struct{})}
-	if err := q.register(ctx, name); err != nil {
+	if err := q.register(ctx, name, o.MustExist); err != nil {
 		q.Close()
 		return nil, err
 	}
@@ -69,10 +74,12 @@ func Open(ctx context.Context, path string, options *Options) (*Queue, error) {
 	return q, nil
 }
 
-func (q *Queue) register(ctx context.Context, name string) error {
+func (q *Queue) register(ctx context.Context, name string, mustExist bool) error {
 	const find = `SELECT coalesce(max(id), 0) FROM millrace_queues WHERE name = ?`
 	err := q.read(ctx, func(db conn) (err error) {
-		q.id, err = integer(db, find, name)
+		if q.id, err = integer(db, find, name); err == nil && q.id == 0 && mustExist {
+			return noSuchQueue(db, name)
+		}
 		return err
 	})
 	if err != nil || q.id != 0 {
@@ -85,6 +92,14 @@ func (q *Queue) register(ctx context.Context, name string) error {
 		}
 		return err
 	})
+}
+
+// noSuchQueue names the queues that the file does have, as one of them is probably what was meant.
+func noSuchQueue(db conn, name string) error {
+	var others string
+	err := each(db, func(rows *sql.Rows) error { return rows.Scan(&others) },
+		`SELECT coalesce(group_concat(name, ', ' ORDER BY name), 'none') FROM millrace_queues`)
+	return cmp.Or(err, fmt.Errorf("%w: %q is not among the file's queues: %.1000s", queue.ErrNoQueue, name, others))
 }
 
 // Limits implements [queue.Queue]. One call of each kind at a time makes the fewest, fullest commits,
@@ -129,6 +144,9 @@ func (q *Queue) writeThen(ctx context.Context, op func(conn) error, queued func(
 	if q.isClosed() {
 		return queue.ErrClosed
 	}
+	if q.file.writer == nil {
+		return explain(q.file.path, errReadOnly)
+	}
 	return explain(q.file.path, q.file.writer.do(ctx, op, queued))
 }
 
@@ -136,6 +154,9 @@ func (q *Queue) writeThen(ctx context.Context, op func(conn) error, queued func(
 func (q *Queue) read(ctx context.Context, op func(conn) error) error {
 	if q.isClosed() {
 		return queue.ErrClosed
+	}
+	if err := q.file.place.check(); err != nil {
+		return explain(q.file.path, err)
 	}
 	tx, err := q.file.readers.BeginTx(ctx, nil)
 	if err == nil {

@@ -10,7 +10,12 @@ import (
 )
 
 // State implements [state.Holder]. Each queue in a file has its own.
-func (q *Queue) State() state.Store { return stateTable{q.id, q.read, q.write} }
+func (q *Queue) State() state.Store {
+	if q.file.writer == nil {
+		return stateTable{q.id, q.read, q.read}
+	}
+	return stateTable{q.id, q.read, q.write}
+}
 
 // State implements [state.Holder], so that a unique key is taken only if the transaction commits.
 func (t txQueue) State() state.Store {

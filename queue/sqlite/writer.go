@@ -21,6 +21,7 @@ import (
 // writer is the one goroutine that changes a file. Each transaction carries every operation that
 // is waiting, so that they share its sync.
 type writer struct {
+	place *place
 	pool  *sql.DB
 	db    *preparedConn
 	wake  chan struct{}
@@ -37,7 +38,7 @@ type operation struct {
 	done chan error
 }
 
-func startWriter(ctx context.Context, absolute string, noSync bool) (*writer, error) {
+func startWriter(ctx context.Context, place *place, noSync bool) (*writer, error) {
 	// As in every distribution's SQLite: the file's timestamps need not reach the disk. Where there
 	// is no such call the error says so, and commits use the system's own.
 	_, _ = driver.Fdatasync(true)
@@ -47,7 +48,7 @@ func startWriter(ctx context.Context, absolute string, noSync bool) (*writer, er
 	}
 	// fullfsync makes a sync reach the disk on macOS; journal_size_limit shrinks the log after a
 	// large job; temp_store keeps statement journals off the disk.
-	pool, err := connect(absolute, "busy_timeout(10000)", synchronous, "fullfsync(1)",
+	pool, err := connect(place.path, false, "busy_timeout(10000)", synchronous, "fullfsync(1)",
 		"journal_size_limit(16777216)", "temp_store(MEMORY)", "cache_size(-4096)")
 	if err != nil {
 		return nil, err
@@ -56,7 +57,7 @@ func startWriter(ctx context.Context, absolute string, noSync bool) (*writer, er
 	if err != nil {
 		return nil, errors.Join(err, pool.Close())
 	}
-	w := &writer{pool: pool, db: &preparedConn{c, map[string]*sql.Stmt{}}, wake: make(chan struct{}, 1), ended: make(chan struct{})}
+	w := &writer{place: place, pool: pool, db: &preparedConn{c, map[string]*sql.Stmt{}}, wake: make(chan struct{}, 1), ended: make(chan struct{})}
 	go w.loop()
 	if err := w.configure(ctx); err != nil {
 		_ = w.close()
@@ -77,9 +78,12 @@ func (w *writer) configure(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// From here begin does the waiting: SQLite's own backs off to 100 ms and starves behind a busy peer.
-	_, err = w.db.conn.ExecContext(ctx, `PRAGMA busy_timeout = 0`)
-	return err
+	// The read opens the log. From here begin does the waiting: SQLite's own backs off to 100 ms and
+	// starves behind a busy peer.
+	if _, err = w.db.conn.ExecContext(ctx, `SELECT count(*) FROM sqlite_schema; PRAGMA busy_timeout = 0`); err != nil {
+		return err
+	}
+	return w.place.addLog()
 }
 
 // do returns when run has been committed. Once run has started, ctx no longer ends the wait, so
@@ -174,6 +178,9 @@ func (w *writer) transact() {
 		if err == nil {
 			err = op.run(w.db)
 		}
+	}
+	if err == nil {
+		err = w.place.check()
 	}
 	if err == nil {
 		_, err = w.db.exec(`COMMIT`)

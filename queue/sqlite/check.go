@@ -1,0 +1,27 @@
+package sqlite
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// Check returns an error unless this process can store jobs in the file, and warns of a file that
+// every user of the machine may read. It changes nothing.
+func (q *Queue) Check(ctx context.Context) (warnings []string, err error) {
+	if info, err := os.Stat(q.file.place.path); err == nil && info.Mode()&0o006 != 0 && runtime.GOOS != "windows" {
+		warnings = append(warnings, fmt.Sprintf("%s is open to every user who can reach its directory: run chmod o= on it and on its -wal and -shm files", q.file.path))
+	}
+	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
+	defer cancel()
+	return warnings, q.write(ctx, takeWriteLock)
+}
+
+// takeWriteLock needs all that a write needs, and changes no row.
+func takeWriteLock(db conn) error {
+	_, err := db.exec(`UPDATE millrace_schema SET version = version WHERE 0`)
+	return err
+}
