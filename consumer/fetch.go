@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"time"
 
@@ -32,6 +31,11 @@ type feed struct {
 	reached   bool      // a receive has succeeded
 	failing   *attempts
 
+	reserved  int           // slots promised to its receives
+	roundTrip time.Duration // a moving average of the receives that did not wait
+	lateAt    time.Time     // when its receives in flight stop keeping its peers waiting
+
+	backlog  int      // tasks that are decided and not yet settled
 	decided  []*task  // waiting to be settled
 	unfreed  []string // the tickets of unique keys that are still to be freed
 	settling int      // Settle calls in flight
@@ -61,21 +65,19 @@ func (s *session) drained() bool {
 
 // fetch starts receives for the slots that are free.
 func (s *session) fetch() {
-	if s.alone != nil || s.backlog > s.slots || s.cleaning > s.slots || s.stuck >= s.slots || s.bytes >= s.options.MaxBytesInFlight {
+	if s.alone != nil || s.cleaning > s.slots || s.stuck >= s.slots || s.bytes >= s.options.MaxBytesInFlight {
 		return
 	}
 	for {
-		free := min(s.slots-s.running-len(s.ready), s.quota) - s.reserved
+		free := min(s.slots-s.running-len(s.ready), s.quota)
 		if free <= 0 {
 			return
 		}
-		f, share := s.feeds[0], s.slots
+		f, share, reserved := s.feeds[0], s.slots, s.feeds[0].reserved
 		if len(s.feeds) > 1 {
-			s.recheckUrgent()
-			f, share = s.choose()
-			s.watch(f)
+			f, share, reserved = s.nextTurn(free)
 		}
-		if f == nil || !s.mayReceive(f) {
+		if free -= reserved; free <= 0 || f == nil || !s.mayReceive(f) {
 			return
 		}
 		full := min(f.limits.ReceiveBatch, share)
@@ -91,64 +93,5 @@ func (s *session) fetch() {
 }
 
 func (s *session) mayReceive(f *feed) bool {
-	return f.receiving < f.width && !f.pause.isSet() && f.emptyAt != s.epoch
-}
-
-// choose returns the busy queue whose turn it is, if any, and its share of the slots.
-func (s *session) choose() (next *feed, share int) {
-	weights := 0
-	for _, f := range s.feeds {
-		switch {
-		case !f.busy:
-		case next == nil || f.Priority > next.Priority:
-			next, weights = f, f.Weight
-		case f.Priority == next.Priority:
-			weights += f.Weight
-			if f.turn < next.turn {
-				next = f
-			}
-		}
-	}
-	if next == nil {
-		return nil, 0
-	}
-	return next, max(1, s.slots*next.Weight/weights)
-}
-
-// watch waits for one message on each idle queue that the busy one does not outrank. A watch
-// reserves no slot, or an idle queue would keep the slots from a busy one.
-func (s *session) watch(busy *feed) {
-	for _, f := range s.feeds {
-		if !f.busy && s.mayReceive(f) && (busy == nil || f.Priority >= busy.Priority) {
-			s.startReceive(f, 1, false)
-		}
-	}
-}
-
-// recheckUrgent has idle queues looked at before a busy one that they outrank, if they have gone
-// unwatched, as they do while the slots are full.
-func (s *session) recheckUrgent() {
-	busy, _ := s.choose()
-	for _, f := range s.feeds {
-		if busy != nil && f.Priority > busy.Priority && f.receiving == 0 && f.failing == nil && f.emptyAt != s.epoch &&
-			time.Since(f.seenEmpty) > time.Second {
-			f.pause.clear()
-			f.resting = false
-			s.rejoin(f)
-		}
-	}
-}
-
-// rejoin brings a queue that was idle level with its peers, so that it has no turns saved up.
-func (s *session) rejoin(f *feed) {
-	level := math.Inf(1)
-	for _, peer := range s.feeds {
-		if peer.busy && peer.Priority == f.Priority {
-			level = min(level, peer.turn)
-		}
-	}
-	if !math.IsInf(level, 1) {
-		f.turn = level
-	}
-	f.busy = true
+	return f.receiving < f.width && !f.pause.isSet() && f.emptyAt != s.epoch && f.backlog <= s.slots
 }

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,13 +20,17 @@ const followUpWait = 10 * time.Second
 
 // Then names a job to enqueue, on the running job's queue, only if the running job succeeds. ctx
 // is the one that the job was given. Follow-ups are enqueued before the job is acknowledged, so a
-// crash may repeat them but cannot lose them.
+// crash may repeat them but cannot lose them. The job is sent as it is now, whatever becomes of next.
 func Then(ctx context.Context, next job.Job, options ...producer.Option) error {
 	f, ok := ctx.Value(followUpsKey{}).(*followUps)
 	if !ok {
 		return errors.New("consumer.Then needs the context of a job that a consumer is running")
 	}
-	if err := producer.Check(next, options...); err != nil {
+	frozen, err := freeze(next)
+	if err == nil {
+		err = producer.Check(frozen, options...)
+	}
+	if err != nil {
 		return fmt.Errorf("consumer.Then: %w", err)
 	}
 	f.mu.Lock()
@@ -34,9 +39,9 @@ func Then(ctx context.Context, next job.Job, options ...producer.Option) error {
 		return errors.New("consumer.Then was called after its job returned")
 	}
 	if last := len(f.list) - 1; last >= 0 && len(options)+len(f.list[last].options) == 0 {
-		f.list[last].jobs = append(f.list[last].jobs, next)
+		f.list[last].jobs = append(f.list[last].jobs, frozen)
 	} else {
-		f.list = append(f.list, followUp{ctx, []job.Job{next}, options})
+		f.list = append(f.list, followUp{ctx, []job.Job{frozen}, slices.Clone(options)})
 	}
 	return nil
 }
@@ -61,6 +66,16 @@ func (f *followUps) close() []followUp {
 	defer f.mu.Unlock()
 	f.closed = true
 	return f.list
+}
+
+// followUpOptions gives follow-ups the consumer's payload options, unless they have their own.
+func followUpOptions(o *Options) *producer.Options {
+	options := *cmp.Or(o.FollowUps, &producer.Options{})
+	options.Payloads = cmp.Or(options.Payloads, o.Payloads)
+	if len(options.Middleware) > 0 {
+		options.Middleware = append([]producer.Middleware{thaw}, options.Middleware...)
+	}
+	return &options
 }
 
 // enqueueFollowUps returns the error that the job is taken to have returned.

@@ -9,7 +9,6 @@ import (
 	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/payload"
-	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/stats"
 )
@@ -21,18 +20,6 @@ const (
 	// A job up to this size stays decoded while it waits for its type's limit.
 	maxParkedBytes = 1 << 20
 )
-
-// followUpOptions gives follow-ups the consumer's payload options, unless they have their own.
-func followUpOptions(o *Options) *producer.Options {
-	var options producer.Options
-	if o.FollowUps != nil {
-		options = *o.FollowUps
-	}
-	if options.Payloads == nil {
-		options.Payloads = o.Payloads
-	}
-	return &options
-}
 
 // unpack returns the descriptor in t's packed message. Handing back a message that is retried in
 // place would spend its budget, so that one waits out the store's outage here.
@@ -48,8 +35,7 @@ func (s *session) unpack(t *task) ([]byte, error) {
 	}
 }
 
-// unpackOnce keeps downloads, and what messages expand to, each within MaxBytesInFlight. How far a
-// message expands may be unknown beforehand, so it takes the most and gives back the rest.
+// unpackOnce keeps downloads, and what messages expand to, each within MaxBytesInFlight.
 func (s *session) unpackOnce(t *task) (descriptor []byte, err error) {
 	var downloaded, expanded int64
 	defer func() {
@@ -70,6 +56,9 @@ func (s *session) unpackOnce(t *task) (descriptor []byte, err error) {
 			if downloaded > 0 {
 				s.storeWorked(t)
 			}
+			// Two tasks that each kept a share while waiting for a larger one could wait for ever.
+			s.expanded.Release(expanded)
+			expanded = 0
 			share := int64(min(bytes, s.options.MaxBytesInFlight))
 			if err = s.expanded.Acquire(t.ctx, share); err == nil {
 				expanded = share

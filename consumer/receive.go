@@ -42,12 +42,15 @@ func (s *session) startReceive(f *feed, count int, reserve bool) {
 	r.purpose, r.Wait = s.nextWait(f, r.began)
 	r.Wait = min(r.Wait, f.limits.MaxWait)
 	if reserve {
+		if f.reserved == 0 {
+			f.lateAt = r.began.Add(s.turnWait())
+		}
 		r.reserved = count
 	}
 	f.turn += float64(count) / float64(f.Weight)
 	f.receiving++
 	s.receiving++
-	s.reserved += r.reserved
+	f.reserved += r.reserved
 	parent := s.receiveCtx
 	s.calls.Go(func() {
 		ctx, cancel := context.WithTimeout(parent, r.Wait+retry.CallTimeout)
@@ -56,7 +59,7 @@ func (s *session) startReceive(f *feed, count int, reserve bool) {
 		s.locked(func() {
 			f.receiving--
 			s.receiving--
-			s.reserved -= r.reserved
+			f.reserved -= r.reserved
 			switch {
 			case len(deliveries) > 0:
 				s.receivedSome(f, &r, deliveries)
@@ -95,9 +98,7 @@ func (s *session) nextWait(f *feed, now time.Time) (purpose, time.Duration) {
 func (s *session) receivedSome(f *feed, r *receive, deliveries []*queue.Delivery) {
 	s.receiveWorked(f)
 	s.epoch++
-	if !f.busy {
-		s.rejoin(f)
-	}
+	s.rejoin(f)
 	f.try, f.tryEnd, f.wary, f.resting = 1, time.Time{}, false, false
 	f.pause.clear()
 	if 2*len(deliveries) > r.Max {
@@ -106,6 +107,10 @@ func (s *session) receivedSome(f *feed, r *receive, deliveries []*queue.Delivery
 		f.width = max(f.width-1, 1)
 	}
 	now := time.Now()
+	if r.purpose == glance {
+		average(&f.roundTrip, now.Sub(r.began))
+		f.lateAt = now.Add(s.turnWait())
+	}
 	tasks := make([]task, len(deliveries))
 	for i, d := range deliveries {
 		t := &tasks[i]

@@ -49,20 +49,20 @@ type session struct {
 	parked    map[*limit][]*task // waiting for their type's limit
 	stuck     int                // parked tasks that could not be handed back
 	running   int                // slots in use
-	reserved  int                // slots promised to receives
 	receiving int                // receives in flight
-	backlog   int                // tasks that are decided and not yet settled
 	cleaning  int                // payloads being deleted
 	isolation
 
 	pool      pool
 	unstarted atomic.Int64 // tasks that have a slot and that no worker has reached yet
 
+	runTime time.Duration // a moving average, kept only for several queues
+
 	epoch         int       // changes whenever a queue may have changed by our doing
 	deferredUntil time.Time // when the last job that a limit sent back is due
 	storeFailing  *attempts // set during an outage of the payload store
 
-	renewals, unparking, handingBack, shutdown alarm
+	renewals, unparking, handingBack, lateness, shutdown alarm
 
 	stopping, interrupted, over bool
 	done                        chan struct{}
@@ -127,6 +127,7 @@ func (s *session) open(ctx context.Context) {
 	s.held = map[*task]struct{}{}
 	s.parked = map[*limit][]*task{}
 	s.pool.run = s.work
+	s.runTime = maxTurnWait / 2 // until jobs have run, so that the first receives keep their turns
 	s.done = make(chan struct{})
 	for _, source := range s.sources {
 		s.feeds = append(s.feeds, s.newFeed(source))
@@ -230,6 +231,7 @@ func (s *session) end() {
 	s.renewals.clear()
 	s.unparking.clear()
 	s.handingBack.clear()
+	s.lateness.clear()
 	s.giveUp.clear()
 	s.shutdown.clear()
 	for _, f := range s.feeds {

@@ -25,7 +25,7 @@ func (s *session) record(t *task, v verdict) {
 	} else {
 		s.result = v.result
 	}
-	s.backlog++
+	t.source.backlog++
 }
 
 func (s *session) lineUp(t *task) {
@@ -142,7 +142,7 @@ func (s *session) unsettled(t *task, err error) {
 func (s *session) drop(t *task) {
 	delete(s.held, t)
 	s.bytes -= len(t.Body)
-	s.backlog--
+	t.source.backlog--
 	s.epoch++
 	if s.alone == t {
 		s.alone = nil

@@ -81,6 +81,9 @@ func (s *session) finish(t *task, v verdict) {
 	t.cancel(nil)
 	s.mu.Lock()
 	s.running--
+	if len(s.feeds) > 1 && !t.started.IsZero() {
+		average(&s.runTime, time.Since(t.started))
+	}
 	limited, open := t.limit != nil, t.verdict.Action == 0 && !s.over
 	keyed, outage := open && endsUnique(t, &v), len(t.source.unfreed) > 0
 	s.leave(t)

@@ -146,33 +146,25 @@ func (o *Options) checkCompressor(header string) error {
 	return nil
 }
 
-// inflate undoes the user's compressor. It measures first, so a refusal never holds the bytes.
-func (o *Options) inflate(header string, body []byte, maxBytes int) ([]byte, error) {
-	pass := func(out io.Writer) (int64, error) {
-		var in io.Reader = bytes.NewReader(body)
-		if strings.HasSuffix(header, base64Suffix) {
-			in = base64.NewDecoder(base64.StdEncoding, bytes.NewReader(bytes.TrimPrefix(body, []byte(compressedPrefix))))
-		}
-		r, err := o.Compressor.NewReader(in)
-		if err != nil {
-			return 0, err
-		}
-		defer r.Close()
-		return io.Copy(out, io.LimitReader(r, int64(maxBytes)+1))
+// inflate undoes the user's compressor, and returns how many bytes it wrote to out.
+func (o *Options) inflate(out io.Writer, header string, body []byte, maxBytes int) (int, error) {
+	var in io.Reader = bytes.NewReader(body)
+	if strings.HasSuffix(header, base64Suffix) {
+		in = base64.NewDecoder(base64.StdEncoding, bytes.NewReader(bytes.TrimPrefix(body, []byte(compressedPrefix))))
 	}
-	size, err := pass(io.Discard)
-	if size > int64(maxBytes) {
-		return nil, tooLarge(maxBytes)
-	}
-	out := &capped{limit: int(size)}
+	var size int64
+	r, err := o.Compressor.NewReader(in)
 	if err == nil {
-		out.data = make([]byte, 0, size)
-		_, err = pass(out)
+		defer r.Close()
+		size, err = io.Copy(out, io.LimitReader(r, int64(maxBytes)+1))
 	}
-	if err != nil {
-		return nil, fmt.Errorf("the message's %s data is damaged or cut short: %w", o.Compressor.Name(), err)
+	switch {
+	case size > int64(maxBytes):
+		return 0, tooLarge(maxBytes)
+	case err != nil:
+		return 0, fmt.Errorf("the message's %s data is damaged or cut short: %w", o.Compressor.Name(), err)
 	}
-	return out.data, nil
+	return int(size), nil
 }
 
 func tooLarge(maxBytes int) error {

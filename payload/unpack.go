@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/queue"
@@ -24,8 +25,9 @@ var (
 type Budget struct {
 	// MaxBytes is the size of the largest job.
 	MaxBytes int
-	// Download and Expand, if set, are called at most once each and in this order, with the most
-	// bytes that the step will take. They may block until there is room, or refuse.
+	// Download and Expand, if set, are called in this order with the bytes that the step will take.
+	// They may block until there is room, or refuse. Download is called at most once. Expand is
+	// called again, with a figure that replaces the last, if the job turns out to be larger.
 	Download, Expand func(bytes int) error
 }
 
@@ -53,25 +55,46 @@ func (o *Options) Unpack(ctx context.Context, m *queue.Message, budget Budget) (
 			return nil, err
 		}
 	}
-	if budget.Expand != nil {
-		most := budget.MaxBytes
-		if compressor == "" && wire.Plain(body) {
-			most = len(body)
+	var refusal error
+	body, err = o.expand(compressor, body, budget.MaxBytes, func(bytes int) error {
+		if budget.Expand != nil {
+			refusal = budget.Expand(bytes)
 		}
-		if err := budget.Expand(most); err != nil {
-			return nil, err
-		}
-	}
-	if compressor != "" {
-		body, err = o.inflate(compressor, body, budget.MaxBytes)
-	}
-	if err == nil {
-		body, err = wire.Decode(body, budget.MaxBytes)
-	}
-	if err != nil && stored {
+		return refusal
+	})
+	if err != nil && refusal == nil && stored {
 		err = fmt.Errorf("%w: %s is corrupt or too large: %w", ErrBad, p, err)
 	}
 	return body, err
+}
+
+// expand decodes body, and asks for the memory that this takes before it takes it.
+func (o *Options) expand(compressor string, body []byte, maxBytes int, ask func(bytes int) error) (descriptor []byte, err error) {
+	size := len(body)
+	if compressor != "" {
+		// Measuring first means that a refusal never holds the bytes.
+		if size, err = o.inflate(io.Discard, compressor, body, maxBytes); err != nil {
+			return nil, err
+		}
+	}
+	for room := size; ; {
+		if err := ask(room); err != nil {
+			return nil, err
+		}
+		inner := &capped{data: body}
+		if compressor != "" {
+			inner = &capped{data: make([]byte, 0, size), limit: size}
+			if _, err := o.inflate(inner, compressor, body, maxBytes); err != nil {
+				return nil, err
+			}
+		}
+		descriptor, err = wire.DecodeWithin(inner.data, maxBytes, room)
+		needed, again := errors.AsType[wire.NeedsRoom](err)
+		if !again {
+			return descriptor, err
+		}
+		room = int(needed)
+	}
 }
 
 // Restore undoes [Options.Offload], or another library's: if m is a pointer, the stored bytes

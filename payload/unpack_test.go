@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/base64"
+	"errors"
 	"io"
 	"runtime"
 	"strings"
@@ -258,6 +259,45 @@ func TestLargeJobsShareTheMemoryAndSmallOnesDoNotWait(t *testing.T) {
 			require.Equal(t, want, downloads.peak)
 			require.Equal(t, want, running.peak)
 		})
+	}
+}
+
+func TestAnEncodedJobTakesOnlyTheMemoryThatItNeeds(t *testing.T) {
+	gzipped := func(data []byte) []byte {
+		var out bytes.Buffer
+		w := gzip.NewWriter(&out)
+		_, err := w.Write(data)
+		require.NoError(t, errors.Join(err, w.Close()))
+		return out.Bytes()
+	}
+	inBase64 := func(data []byte) []byte { return base64.StdEncoding.AppendEncode(nil, data) }
+	job := []byte(descriptor(strings.Repeat("x", 100_000)))
+	custom := &payload.Options{Compressor: zlibCompressor{}}
+	zipped := queue.Message{Body: job}
+	require.NoError(t, custom.Pack(t.Context(), newRig(t).queue, &zipped))
+	require.NotEmpty(t, zipped.Headers)
+	for name, m := range map[string]queue.Message{
+		"base64":              {Body: inBase64(job)},
+		"gzip":                {Body: gzipped(job)},
+		"gzip in base64":      {Body: inBase64(gzipped(job))},
+		"gzip in gzip":        {Body: gzipped(gzipped(job))},
+		"gzip in two members": {Body: append(gzipped(job[:90_000]), gzipped(job[90_000:])...)},
+		"a compressor":        zipped,
+	} {
+		for inFlight, want := range map[int]int{128 << 20: 32, 350_000: 3} {
+			bubble.Test(t, func(t *testing.T) {
+				r := newRig(t)
+				r.payloads.Compressor = custom.Compressor
+				for range 32 {
+					r.send(m)
+				}
+				var running gauge
+				r.work = func(context.Context, Blob) error { running.hold(time.Second); return nil }
+				r.drain(consumer.Options{MaxBytesInFlight: inFlight})
+				require.Len(t, r.runs(), 32, name)
+				require.Equal(t, want, running.peak, "%s, within %d bytes", name, inFlight)
+			})
+		}
 	}
 }
 

@@ -15,17 +15,23 @@ const maxRatio = 1032
 
 // gunzip expands into one buffer of the size that the trailer states. Where that is past belief or
 // proves wrong, the first pass only measures, so a refusal never holds the expanded bytes.
-func gunzip(body []byte, maxBytes int) ([]byte, error) {
+func gunzip(body []byte, maxBytes, room int) ([]byte, error) {
 	var out sink
 	if len(body) >= 4 {
 		stated := int64(binary.LittleEndian.Uint32(body[len(body)-4:]))
 		if stated <= min(int64(maxBytes), int64(len(body))*maxRatio) {
+			if stated > int64(room) {
+				return nil, NeedsRoom(stated)
+			}
 			out.kept = make([]byte, 0, stated)
 		}
 	}
 	out.limit = maxBytes
 	err := inflate(&out, body)
 	if err == nil && out.size > len(out.kept) {
+		if out.size > room {
+			return nil, NeedsRoom(out.size)
+		}
 		out = sink{kept: make([]byte, 0, out.size), limit: maxBytes}
 		err = inflate(&out, body)
 	}

@@ -32,12 +32,22 @@ func Decode(body []byte, maxBytes int) ([]byte, error) {
 	if maxBytes <= 0 {
 		maxBytes = DefaultMaxBytes
 	}
+	return DecodeWithin(body, maxBytes, maxBytes)
+}
+
+// NeedsRoom is the error of a [DecodeWithin] that is worth repeating with so many bytes of room.
+type NeedsRoom int
+
+func (n NeedsRoom) Error() string { return fmt.Sprintf("the job needs %d bytes to expand", int(n)) }
+
+// DecodeWithin is [Decode] that returns [NeedsRoom] rather than decompress to more than room bytes.
+func DecodeWithin(body []byte, maxBytes, room int) ([]byte, error) {
 	for layers := 0; !Plain(body); layers++ {
 		if layers == maxLayers {
 			return nil, fmt.Errorf("the message is wrapped in more than %d layers of encoding", maxLayers)
 		}
 		var err error
-		if body, err = unwrap(bytes.TrimLeft(body, space), maxBytes); err != nil {
+		if body, err = unwrap(bytes.TrimLeft(body, space), maxBytes, room); err != nil {
 			return nil, err
 		}
 	}
@@ -48,12 +58,12 @@ func Decode(body []byte, maxBytes int) ([]byte, error) {
 }
 
 // unwrap removes one layer. The end of body is untrimmed, as it may be binary.
-func unwrap(body []byte, maxBytes int) ([]byte, error) {
+func unwrap(body []byte, maxBytes, room int) ([]byte, error) {
 	switch {
 	case len(body) == 0:
 		return nil, errors.New("the message is empty")
 	case hasPrefix(body, "\x1f\x8b"):
-		return gunzip(body, maxBytes)
+		return gunzip(body, maxBytes, room)
 	case hasPrefix(body, "\xef\xbb\xbf"):
 		return body[3:], nil
 	case hasPrefix(body, "\xff\xfe"), hasPrefix(body, "\xfe\xff"):
