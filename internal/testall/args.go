@@ -16,38 +16,40 @@ var switches = []string{
 
 type plan struct {
 	servers  []*testserver.Server
-	testArgs []string
+	packages []string
+	flags    []string
 	verbose  bool
 }
 
-// parseArgs takes out -servers, and adds ./... if what is left names no package.
+// parseArgs parts -servers and the packages, which default to ./..., from the flags of go test.
 func parseArgs(args []string) (plan, error) {
 	p := plan{servers: testserver.All()}
-	packages := false
 	for len(args) > 0 && args[0] != "-args" {
 		name, value, joined := strings.Cut(strings.TrimLeft(args[0], "-"), "=")
 		width := 1
 		if !strings.HasPrefix(args[0], "-") {
-			name, packages = "", true
+			name = ""
 		} else if !joined && !slices.Contains(switches, name) && len(args) > 1 {
 			value, width = args[1], 2
 		}
-		if name == "servers" {
+		switch name {
+		case "servers":
 			var err error
 			if p.servers, err = pickServers(value); err != nil {
 				return plan{}, err
 			}
-		} else {
-			p.testArgs = append(p.testArgs, args[:width]...)
+		case "":
+			p.packages = append(p.packages, args[0])
+		default:
+			p.flags = append(p.flags, args[:width]...)
 		}
 		p.verbose = p.verbose || name == "v" && value != "false" || name == "bench"
 		args = args[width:]
 	}
-	if !packages {
-		// First, since go test takes what follows a flag of the tests' own for the tests.
-		p.testArgs = slices.Insert(p.testArgs, 0, "./...")
+	if p.packages == nil {
+		p.packages = []string{"./..."}
 	}
-	p.testArgs = append(p.testArgs, args...)
+	p.flags = append(p.flags, args...)
 	return p, nil
 }
 

@@ -4,16 +4,18 @@
 //	go run ./internal/testall [-servers NAME,...|none] [go test flags] [packages]
 //
 // The packages default to ./... and the servers to all. A server whose variable is set already,
-// as for a real account, is not started.
+// as for a real account, is not started. The heavy packages run last, one at a time.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
@@ -36,7 +38,21 @@ func run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	packages, err := list(ctx, plan.packages)
+	if err != nil {
+		return err
+	}
+	report := &report{out: os.Stdout, verbose: plan.verbose}
+	for _, round := range rounds(packages) {
+		if ctx.Err() == nil {
+			err = errors.Join(err, runRound(ctx, &plan, round, report))
+		}
+	}
+	return errors.Join(cmp.Or(ctx.Err(), err), report.judgeSkips(os.Getenv("CI") == "true"))
+}
 
+// runRound tests some packages, against servers that it starts for them alone.
+func runRound(ctx context.Context, plan *plan, packages []string, report *report) error {
 	processes := make([]*testserver.Process, len(plan.servers))
 	var starts errgroup.Group
 	for i, server := range plan.servers {
@@ -49,7 +65,7 @@ func run(ctx context.Context, args []string) error {
 			return err
 		})
 	}
-	err = starts.Wait()
+	err := starts.Wait()
 	env := testserver.Environ()
 	for i, process := range processes {
 		if process != nil {
@@ -61,7 +77,8 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 
-	test := exec.CommandContext(ctx, "go", append([]string{"test", "-json"}, plan.testArgs...)...)
+	// The packages come first, since go test takes what follows a flag of the tests' own for the tests.
+	test := exec.CommandContext(ctx, "go", slices.Concat([]string{"test", "-json"}, packages, plan.flags)...)
 	test.Env, test.Stderr = env, os.Stderr
 	events, err := test.StdoutPipe()
 	if err == nil {
@@ -70,10 +87,9 @@ func run(ctx context.Context, args []string) error {
 	if err != nil {
 		return fmt.Errorf("go test: %w", err)
 	}
-	report := report{out: os.Stdout, verbose: plan.verbose}
 	report.read(events)
 	if err = test.Wait(); err != nil {
-		err = fmt.Errorf("go test: %w", err)
+		return fmt.Errorf("go test: %w", err)
 	}
-	return errors.Join(err, report.judgeSkips(os.Getenv("CI") == "true"))
+	return nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,12 +16,12 @@ func TestArgs(t *testing.T) {
 	for given, want := range map[string]string{
 		"":                                  "./...",
 		"-race -run . -count=1":             "./... -race -run . -count=1",
-		"-v ./job -servers none":            "-v ./job",
+		"-v ./job -servers none":            "./job -v",
 		"--servers=sqs -timeout 1m -args x": "./... -timeout 1m -args x",
 	} {
 		p, err := parseArgs(strings.Fields(given))
 		require.NoError(t, err)
-		assert.Equal(t, want, strings.Join(p.testArgs, " "))
+		assert.Equal(t, want, strings.Join(append(p.packages, p.flags...), " "))
 	}
 
 	p, err := parseArgs([]string{"-servers", "sqs,azurite"})
@@ -28,6 +29,18 @@ func TestArgs(t *testing.T) {
 	assert.Equal(t, []*testserver.Server{testserver.SQSServer, testserver.AzuriteServer}, p.servers)
 	_, err = parseArgs([]string{"-servers", "redis"})
 	assert.ErrorContains(t, err, "azurite")
+}
+
+func TestEachHeavyPackageRunsAlone(t *testing.T) {
+	const module = "github.com/millrace/millrace"
+	packages, err := list(t.Context(), []string{module + "/..."})
+	require.NoError(t, err)
+	all := rounds(packages)
+	require.Len(t, all, 1+len(heavy))
+	assert.ElementsMatch(t, packages, slices.Concat(all...))
+	assert.Subset(t, all[0], []string{module + "/queue/azqueue", module + "/payload/s3"})
+	assert.Contains(t, all, []string{module + "/internal/chaos"})
+	assert.Equal(t, [][]string{{module + "/payload"}}, rounds([]string{module + "/payload"}))
 }
 
 func replay(t *testing.T, events ...event) (r *report, output string) {
@@ -65,4 +78,10 @@ func TestSkipsFailTheRun(t *testing.T) {
 	r, _ = replay(t, event{"output", "a", "TestPage", testserver.NoChromium + "\n"}, event{"skip", "a", "TestPage", ""})
 	assert.NoError(t, r.judgeSkips(false))
 	assert.ErrorContains(t, r.judgeSkips(true), "Chromium")
+}
+
+func TestATestOfTheLongFormSaysThatItDidNothing(t *testing.T) {
+	r, output := replay(t, event{"output", "a", "TestX", testserver.LongOnly + "\n"}, event{"skip", "a", "TestX", ""})
+	assert.Equal(t, "skipped, as it runs only with -long: a TestX\n", output)
+	assert.NoError(t, r.judgeSkips(true))
 }

@@ -58,12 +58,15 @@ func (r *report) add(e event) {
 		r.show(r.take(e))
 	case e.Action == "skip" && e.Test != "":
 		output := r.take(e)
-		if strings.Contains(output, testserver.NoChromium) {
+		switch name := e.Package + " " + e.Test; {
+		case strings.Contains(output, testserver.NoChromium):
 			r.browserSkips++
-			return
+		case strings.Contains(output, testserver.LongOnly):
+			r.show("skipped, as it " + testserver.LongOnly + ": " + name + "\n")
+		default:
+			r.show(output)
+			r.skipped = append(r.skipped, name)
 		}
-		r.show(output)
-		r.skipped = append(r.skipped, e.Package+" "+e.Test)
 	}
 }
 

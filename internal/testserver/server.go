@@ -25,6 +25,10 @@ import (
 	"time"
 )
 
+// LongOnly is the reason to give for skipping a test in the short form. testall names such a test,
+// where any other skip fails the run.
+const LongOnly = "runs only with -long"
+
 // startTimeout is generous because Azurite loads thousands of files, often on a busy machine.
 const startTimeout = 3 * time.Minute
 
