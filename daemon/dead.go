@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/time/rate"
 
-	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/internal/orphan"
+	"github.com/millrace/millrace/internal/units"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -144,7 +144,7 @@ func (a *app) deadChangeCommand(change deadChange) *cobra.Command {
 		})
 	})
 	filter = addDeadFilter(cmd)
-	pace = newFlag(cmd, "rate", "rate", "go no faster than this, such as 10/s", config.ParseRate)
+	pace = newFlag(cmd, "rate", "rate", "go no faster than this, such as 10/s", units.ParseRate)
 	cmd.Flags().BoolVar(&all, "all", false, "every dead letter")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "count them, and change nothing")
 	addYesFlag(cmd, &yes)

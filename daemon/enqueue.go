@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/daemon/internal/jobfile"
+	"github.com/millrace/millrace/internal/units"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
@@ -83,7 +83,7 @@ func parseTime(text string) (time.Time, error) {
 }
 
 func parseWindow(text string) (time.Duration, error) {
-	d, err := config.ParseDuration(text)
+	d, err := units.ParseDuration(text)
 	if err == nil && d == 0 {
 		return 0, errors.New("it must be above zero")
 	}

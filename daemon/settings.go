@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
+	"github.com/millrace/millrace/internal/units"
 )
 
 const settingMark = "setting"
@@ -98,7 +99,7 @@ func newFlag[T any](cmd *cobra.Command, name, kind, usage string, parse func(str
 }
 
 func durationFlag(cmd *cobra.Command, name, usage string) *parsedFlag[time.Duration] {
-	return newFlag(cmd, name, "duration", usage, config.ParseDuration)
+	return newFlag(cmd, name, "duration", usage, units.ParseDuration)
 }
 
 func (f *parsedFlag[T]) Set(text string) error {

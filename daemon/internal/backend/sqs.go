@@ -6,8 +6,8 @@ import (
 	"log/slog"
 	"path"
 	"strings"
-	"time"
 
+	"github.com/millrace/millrace/internal/units"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/sqs"
 )
@@ -17,7 +17,7 @@ var sqsDriver = driver{
 	open: func(ctx context.Context, a Address, logger *slog.Logger) (_ Queue, err error) {
 		options := sqs.Options{Shared: a.is("shared"), Logger: logger}
 		if a.query.Has("poll") {
-			if options.Poll, err = time.ParseDuration(a.query.Get("poll")); err != nil {
+			if options.Poll, err = units.ParseDuration(a.query.Get("poll")); err != nil {
 				return nil, queue.Permanent(errors.New("the parameter poll must be a duration such as 20s"))
 			}
 		}

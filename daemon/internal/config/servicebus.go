@@ -3,6 +3,8 @@ package config
 import (
 	"math"
 	"time"
+
+	"github.com/millrace/millrace/internal/units"
 )
 
 // readServiceBus reads how missing entities are created.
@@ -15,7 +17,7 @@ func (c *Config) readServiceBus(v value) error {
 		"dead_letter_expired": into(&e.DeadLetterExpired, boolean),
 		"max_size_mb":         into(&e.MaxSizeMB, count32),
 		"partitioned":         into(&e.Partitioned, boolean),
-		"duplicate_window":    into(&e.DuplicateWindow, durationIn(20*time.Second, 7*day, "a duration from 20s to 7d")),
+		"duplicate_window":    into(&e.DuplicateWindow, durationIn(20*time.Second, 7*units.Day, "a duration from 20s to 7d")),
 		"sessions":            into(&e.Sessions, boolean),
 		"max_message_bytes":   into(&c.serviceBus.MaxMessageBytes, size),
 	})
