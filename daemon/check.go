@@ -27,10 +27,7 @@ func (a *app) checkCommand() *cobra.Command {
 		if err := a.registerJobs(); err != nil {
 			return err
 		}
-		a.report("config: ok")
-		for _, name := range a.jobs.Names() {
-			a.report("job %s: %s", name, a.describeJob(name))
-		}
+		a.reportConfig()
 		if err := a.checkStore(ctx); err != nil {
 			return err
 		}
@@ -47,6 +44,29 @@ func (a *app) checkCommand() *cobra.Command {
 
 func (a *app) report(format string, args ...any) {
 	fmt.Fprintln(a.stdout, display.Line(fmt.Sprintf(format, args...)))
+}
+
+// reportConfig lists the jobs, and warns of what is allowed but is seldom meant.
+func (a *app) reportConfig() {
+	if a.config.File == "" {
+		a.report("config: no file, so the defaults apply")
+	} else {
+		a.report("config: ok")
+	}
+	names := a.jobs.Names()
+	for _, name := range names {
+		a.report("job %s: %s", name, a.describeJob(name))
+	}
+	for _, j := range a.config.Jobs {
+		if isPattern(j.Name) {
+			a.report("job %s: warning: %s: names are not patterns, so this runs only jobs with this very name", j.Name, j.Place(""))
+		}
+		for _, next := range j.Then {
+			if !a.isRegistered(next.Job) {
+				a.report("job %s: warning: %s: this worker has no job named %s; %s", j.Name, j.Place("then"), next.Job, display.Suggest(next.Job, names))
+			}
+		}
+	}
 }
 
 // describeJob leaves out arguments and all of a URL but its host, where secrets may be.

@@ -31,7 +31,7 @@ const (
 )
 
 // Main runs the command in [os.Args], and adds the config file's jobs to the registry, which may
-// be nil. It returns on success. Otherwise it prints one line and exits: with 2 for wrong usage,
+// be nil. It returns on success. Otherwise it prints a line for each error and exits: with 2 for wrong usage,
 // input or config, and with 1 for a fault.
 func Main(jobs *job.Registry) {
 	a := &app{jobs: cmp.Or(jobs, new(job.Registry)), stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
@@ -84,6 +84,10 @@ func (a *app) main(args []string) int {
 	}
 	if a.config != nil && a.config.LogJSON {
 		a.log.Error("exiting", "error", text)
+	} else if mistakes, ok := errors.AsType[config.Mistakes](err); ok {
+		for _, mistake := range mistakes {
+			fmt.Fprintln(a.stderr, "worker:", display.Line(mistake.Error()))
+		}
 	} else {
 		fmt.Fprintln(a.stderr, "worker:", display.Line(text))
 	}
@@ -97,12 +101,13 @@ func (e usageError) Unwrap() error { return e.error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// command returns a command that loads the settings and then runs. By default it takes no arguments.
+// command returns a command that loads the settings and then runs. By default it takes no arguments,
+// and needs every setting; see [needing].
 func (a *app) command(use, short string, run func(ctx context.Context, args []string) error) *cobra.Command {
 	return &cobra.Command{
 		Use: use, Short: short, Args: noArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := a.configure(cmd.Flags()); err != nil {
+			if err := a.configure(cmd); err != nil {
 				return usageError{err}
 			}
 			stopTracing, err := a.startTracing(cmd.Context())

@@ -51,7 +51,7 @@ func (a *app) dashboardCommand() *cobra.Command {
 	cmd.Flags().String("listen", "", "serve at this `address` (default "+defaultListen+")")
 	markSettings(cmd.Flags(), "listen")
 	addReadOnlyFlag(cmd)
-	return cmd
+	return needing(cmd, queueKeys, sendKeys, dashboardKeys)
 }
 
 func addReadOnlyFlag(cmd *cobra.Command) {

@@ -91,7 +91,7 @@ func (a *app) deadListCommand() *cobra.Command {
 	filter = addDeadFilter(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON Lines, with whole reasons and bodies")
 	cmd.Flags().UintVar(&limit, "limit", 0, "show up to `N` dead letters")
-	return cmd
+	return needing(cmd, queueKeys)
 }
 
 // abridge keeps a long reason's start, and its end, where a stack trace has the error.
@@ -148,7 +148,10 @@ func (a *app) deadChangeCommand(change deadChange) *cobra.Command {
 	cmd.Flags().BoolVar(&all, "all", false, "every dead letter")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "count them, and change nothing")
 	addYesFlag(cmd, &yes)
-	return cmd
+	if change.fate == queue.Discard {
+		return needing(cmd, queueKeys, storeKeys)
+	}
+	return needing(cmd, queueKeys)
 }
 
 func (a *app) changeDead(ctx context.Context, q openQueue, filter queue.DeadFilter, change deadChange, limiter *rate.Limiter) error {

@@ -64,7 +64,7 @@ func (a *app) enqueueCommand() *cobra.Command {
 			unique.Window = *window.value
 		}
 	}
-	return cmd
+	return needing(cmd, queueKeys, sendKeys)
 }
 
 func withOption[T any](options []producer.Option, f *parsedFlag[T], option func(T) producer.Option) []producer.Option {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/consumer"
 	"github.com/millrace/millrace/daemon/internal/config"
@@ -16,30 +17,41 @@ import (
 	"github.com/millrace/millrace/job"
 )
 
+// checkJob says why this worker could not run a job of the config, and finds its command.
+func (a *app) checkJob(j *config.Job) (key string, err error) {
+	compiled := a.jobs.Names()
+	switch handled := j.Exec != nil || j.URL != nil; {
+	case !handled && slices.Contains(compiled, j.Name):
+	case !handled && (isPattern(j.Name) || strings.HasPrefix(j.Name, "x-")):
+		return "", errors.New("needs exec or http; to share settings among jobs, put them under a top-level x- key with an anchor, and merge it with <<")
+	case !handled && len(compiled) > 0:
+		return "", fmt.Errorf("needs exec or http; for a job that is built in, %s", display.Suggest(j.Name, compiled))
+	case !handled:
+		return "", errors.New("needs exec or http")
+	case a.isRegistered(j.Name):
+		return "", errors.New("a job of this name is built in; give this one another name")
+	case j.Exec != nil:
+		return findCommand(j)
+	}
+	return "", nil
+}
+
+// isPattern reports whether a name looks as if it were meant to match others, which none does.
+func isPattern(name string) bool { return strings.Contains(name, "*") }
+
 // registerJobs adds the config's jobs to the registry, and their settings to the consumer's.
 func (a *app) registerJobs() error {
-	c, compiled := a.config, a.jobs.Names()
+	c := a.config
 	client, env := handler.NewClient(), handler.Environ(os.Environ(), c.Withheld)
 	c.Consumer.Jobs = map[string]consumer.JobOptions{}
 	for _, j := range c.Jobs {
 		c.Consumer.Jobs[j.Name] = j.Options
-		switch handled := j.Exec != nil || j.URL != nil; {
-		case !handled && slices.Contains(compiled, j.Name):
-		case !handled && len(compiled) > 0:
-			return usagef("%s: needs exec or http; for a job that is built in, %s", j.Place, display.Suggest(j.Name, compiled))
-		case !handled:
-			return usagef("%s: needs exec or http", j.Place)
-		case a.isRegistered(j.Name):
-			return usagef("%s: a job of this name is built in; give this one another name", j.Place)
+		switch {
 		case j.URL != nil:
 			h := &handler.HTTP{URL: j.URL, Header: j.Header, Key: j.Key, Client: client, Logger: a.log.With("job", j.Name), Secrets: c.Secrets}
 			job.RegisterFunc(a.jobs, j.Name, handler.Then(h.Run, j.Then))
-		default:
-			args, err := findCommand(&j)
-			if err != nil {
-				return usagef("%s.%w", j.Place, err)
-			}
-			h := &handler.Exec{Args: args, Dir: j.Dir, Env: slices.Concat(env, j.Env), Output: a.stdout, Secrets: c.Secrets}
+		case j.Exec != nil:
+			h := &handler.Exec{Args: j.Exec, Dir: j.Dir, Env: slices.Concat(env, j.Env), Output: a.stdout, Secrets: c.Secrets}
 			job.RegisterFunc(a.jobs, j.Name, handler.Then(h.Run, j.Then))
 		}
 	}
@@ -78,10 +90,10 @@ func (a *app) warnOfUnknown(entries ...jobfile.Entry) {
 	}
 }
 
-// findCommand returns a job's arguments with the program's full path. Its error starts with a key.
-func findCommand(j *config.Job) ([]string, error) {
+// findCommand gives a job's program its full path, or returns the key at fault.
+func findCommand(j *config.Job) (key string, err error) {
 	if info, err := os.Stat(j.Dir); err != nil || !info.IsDir() {
-		return nil, fmt.Errorf("dir: there is no directory %s", j.Dir)
+		return "dir", fmt.Errorf("there is no directory %s", j.Dir)
 	}
 	program, err := exec.LookPath(j.Exec[0])
 	if err != nil {
@@ -89,8 +101,9 @@ func findCommand(j *config.Job) ([]string, error) {
 		if onPath, ok := errors.AsType[*fs.PathError](cause); ok {
 			cause = onPath.Err // the path may hold a variable's value
 		}
-		return nil, fmt.Errorf("exec: cannot run %q: %w; name a program on PATH or an executable ./file, with each argument as its own item, and paths relative to the config file",
+		return "exec", fmt.Errorf("cannot run %q: %w; name a program on PATH or an executable ./file, with each argument as its own item, and paths relative to the config file",
 			j.Program, cause)
 	}
-	return append([]string{program}, j.Exec[1:]...), nil
+	j.Exec[0] = program
+	return "", nil
 }

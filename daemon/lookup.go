@@ -23,6 +23,7 @@ func (a *app) jobCommand() *cobra.Command {
 		return a.showJob(&j, asJSON)
 	})
 	show.Flags().BoolVar(&asJSON, "json", false, "print a JSON object, with headers and the whole body")
+	needing(show, queueKeys, []string{"payloads"}) // to know which header holds a link
 	cancel := a.oneJobCommand("cancel ID", "Delete a job that is ready or delayed", func(ctx context.Context, q *sqlite.Queue, id string) error {
 		if err := q.Cancel(ctx, id); err != nil {
 			return err
@@ -41,7 +42,7 @@ func (a *app) oneJobCommand(use, short string, run func(ctx context.Context, q *
 		return a.withQueue(ctx, func(q openQueue) error { return run(ctx, q.driver.(*sqlite.Queue), args[0]) })
 	})
 	cmd.Args = cobra.ExactArgs(1)
-	return cmd
+	return needing(cmd, queueKeys)
 }
 
 type jobRow struct {

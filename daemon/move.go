@@ -30,7 +30,7 @@ func (a *app) moveCommand() *cobra.Command {
 	cmd.Flags().StringVar(&from, "from", "", "the `URL` of the queue to take jobs from")
 	cmd.Flags().StringVar(&to, "to", "", "the `URL` of the queue to put them on")
 	cmd.Flags().BoolVar(&follow, "follow", false, "go on moving jobs as they come, until stopped")
-	return cmd
+	return needing(cmd, storeKeys, []string{"lease"})
 }
 
 func (a *app) move(ctx context.Context, from, to config.Queue, follow bool) error {

@@ -51,5 +51,5 @@ func (a *app) peekCommand() *cobra.Command {
 	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON Lines")
 	cmd.Flags().IntVar(&limit, "limit", 32, "show up to `N` jobs")
-	return cmd
+	return needing(cmd, queueKeys)
 }

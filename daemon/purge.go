@@ -38,7 +38,7 @@ func (a *app) purgeCommand() *cobra.Command {
 		})
 	})
 	addYesFlag(cmd, &yes)
-	return cmd
+	return needing(cmd, queueKeys, storeKeys)
 }
 
 func addYesFlag(cmd *cobra.Command, yes *bool) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,7 +42,7 @@ func fromVariable(key string) []config.Override {
 
 func addCommonFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
-	flags.String("config", "", "the YAML `file` of settings and jobs (or MILLRACE_CONFIG)")
+	flags.StringP("config", "c", "", "the YAML `file` of settings and jobs (or MILLRACE_CONFIG; default ./worker.yaml, unless a queue's URL is given)")
 	flags.String("queue", "", "the queue's `URL`, or its name in the config (or MILLRACE_QUEUE; default "+config.DefaultQueue+")")
 	flags.String("store", "", "the `URL` of the store for large jobs and shared state: file://DIR, azblob://CONTAINER or s3://BUCKET (or MILLRACE_STORE)")
 	flags.String("prefix", "", "a `path` such as production/tenant1/ before the names of Service Bus entities")
@@ -57,8 +58,12 @@ func complete(cmd *cobra.Command, flag string, choices ...string) {
 }
 
 // configure loads the settings: flags beat the environment, which beats the file.
-func (a *app) configure(flags *pflag.FlagSet) (err error) {
-	overrides := fromVariable("dashboard_token") // it has no flag, as any user can read a process's arguments
+func (a *app) configure(cmd *cobra.Command) (err error) {
+	flags, needs := cmd.Flags(), needsOf(cmd)
+	var overrides []config.Override
+	if needs == nil || slices.Contains(needs, "dashboard_token") {
+		overrides = fromVariable("dashboard_token") // it has no flag, as any user can read a process's arguments
+	}
 	flags.VisitAll(func(f *pflag.Flag) {
 		switch keys, isSetting := f.Annotations[settingMark]; {
 		case f.Changed && f.Value.String() == "":
@@ -73,7 +78,15 @@ func (a *app) configure(flags *pflag.FlagSet) (err error) {
 	if err != nil {
 		return err
 	}
-	if a.config, err = config.Load(cmp.Or(flags.Lookup("config").Value.String(), os.Getenv("MILLRACE_CONFIG")), overrides); err != nil {
+	named := cmp.Or(flags.Lookup("config").Value.String(), os.Getenv("MILLRACE_CONFIG"))
+	request := config.Request{File: named, Overrides: overrides, Needs: needs}
+	if named == "" {
+		request.File = localConfig(flags)
+	}
+	if needs == nil {
+		request.CheckJob = a.checkJob
+	}
+	if a.config, err = config.Load(request); err != nil {
 		return err
 	}
 	options := &slog.HandlerOptions{Level: a.config.LogLevel}
@@ -81,6 +94,7 @@ func (a *app) configure(flags *pflag.FlagSet) (err error) {
 	if a.config.LogJSON {
 		a.log = slog.New(slog.NewJSONHandler(display.JSONWriter{Writer: a.stderr}, options))
 	}
+	a.logAssumptions(named, needs)
 	return nil
 }
 

@@ -36,7 +36,7 @@ func (a *app) statsCommand() *cobra.Command {
 		})
 	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object for each queue, with null for what the service cannot tell")
-	return cmd
+	return needing(cmd, queueKeys)
 }
 
 func figure(n *int) string {

@@ -1,31 +1,18 @@
 // Package config reads the worker's settings from its file, its environment and its flags, by one
 // set of rules. An error gives the place and what to change, and never a secret.
 //
-//	c, err := config.Load("worker.yaml", []config.Override{{Key: "concurrency", Value: "8", Source: "--concurrency"}})
+//	c, err := config.Load(config.Request{File: "worker.yaml"})
 //
 // A new setting is a field of [Config] and a line in its fields method.
 package config
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/millrace/millrace/consumer"
 	"github.com/millrace/millrace/daemon/internal/backend"
@@ -37,12 +24,14 @@ import (
 // DefaultQueue is the queue when nothing names another.
 const DefaultQueue = "sqlite://millrace.db"
 
-const maxFileBytes = 4 << 20
-
 // Config is every setting.
 type Config struct {
+	// File is where they were read from, if anywhere.
+	File   string
 	Queues []Queue
-	Store  *backend.StoreAddress // or nil
+	// Defaulted says that nothing named a queue, so that Queues holds [DefaultQueue].
+	Defaulted bool
+	Store     *backend.StoreAddress // or nil
 	// Consumer's Payloads are every producer's too. They lack their Store until it is opened.
 	Consumer consumer.Options
 	Jobs     []Job
@@ -63,7 +52,8 @@ type Config struct {
 	// Withheld names the variables that commands must not inherit.
 	Withheld []string
 
-	payloadsPlace string
+	checkJob      func(*Job) (key string, err error)
+	payloadsAt    value
 	propertyBytes int
 	serviceBus    backend.ServiceBus
 	listed        []Queue // the file's queues, whatever overrides them
@@ -112,109 +102,63 @@ type Override struct {
 	Source string
 }
 
-// Load reads the file, if there is one, and then the overrides.
-func Load(file string, overrides []Override) (*Config, error) {
-	c := &Config{Consumer: consumer.Options{MaxJobBytes: wire.DefaultMaxBytes, Payloads: &payload.Options{}}}
-	known := c.fields()
-	if file != "" {
-		root, err := parse(file)
-		if err == nil {
-			err = root.read(known)
+// Request says what [Load] reads.
+type Request struct {
+	File      string // or none
+	Overrides []Override
+	// Needs lists the top-level keys that the command uses; nil is all of them. The rest are checked
+	// too, but their variables need not be set, and they may be left incomplete.
+	Needs []string
+	// CheckJob, if set, judges each job that has no other mistake, and may change it. It returns the
+	// key at fault, unless that is the whole job.
+	CheckJob func(*Job) (key string, err error)
+}
+
+// needs reports whether the command uses the file's value of a key.
+func (r *Request) needs(key string) bool {
+	if r.Needs == nil {
+		return true
+	}
+	overridden := slices.ContainsFunc(r.Overrides, func(o Override) bool { return o.Key == key || o.Key == "queue" && key == "queues" })
+	return !overridden && slices.Contains(r.Needs, key)
+}
+
+// Load reads the file, if there is one, and then the overrides. If the file can be parsed, its
+// error is [Mistakes].
+func Load(r Request) (*Config, error) {
+	c := &Config{File: r.File, checkJob: r.CheckJob}
+	c.Consumer = consumer.Options{MaxJobBytes: wire.DefaultMaxBytes, Payloads: &payload.Options{}}
+	known, failed := c.fields(), map[string]bool{}
+	for key, read := range known {
+		known[key] = func(v value) error {
+			v.unneeded = v.isFile && !r.needs(key)
+			err := read(v)
+			failed[key] = err != nil
+			return err
 		}
+	}
+	var errs []error
+	if r.File != "" {
+		root, err := parse(r.File)
 		if err != nil {
 			return nil, err
 		}
+		errs = append(errs, root.read(known))
 	}
-	if c.Queues == nil {
-		overrides = append([]Override{{Key: "queue", Value: DefaultQueue}}, overrides...)
-	}
-	for _, o := range overrides {
+	for _, o := range r.Overrides {
 		node := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: o.Value}
-		if err := known[o.Key](value{source: &source{name: o.Source}, node: node}); err != nil {
-			return nil, err
-		}
+		errs = append(errs, known[o.Key](value{source: &source{name: o.Source}, node: node}))
 	}
-	for _, queues := range [][]Queue{c.Queues, c.listed} {
-		for i := range queues {
-			queues[i].Address.ServiceBus = c.serviceBus
-		}
+	if !failed["store"] && !failed["payloads"] {
+		errs = append(errs, c.checkPayloads())
+	}
+	if err := report(errors.Join(append(errs, c.checkFollowUps())...)); err != nil {
+		return nil, err
+	}
+	if err := c.settleQueues(); err != nil {
+		return nil, err
 	}
 	c.dropOthersSchedules()
-	if err := cmp.Or(c.checkPayloads(), c.checkFollowUps()); err != nil {
-		return nil, err
-	}
 	slices.SortFunc(c.Secrets, func(a, b string) int { return len(b) - len(a) })
 	return c, nil
-}
-
-func parse(file string) (value, error) {
-	dir, err := filepath.Abs(filepath.Dir(file))
-	if err != nil {
-		return value{}, fmt.Errorf("reading the config: %w", err)
-	}
-	data, err := readFile(file)
-	if err != nil {
-		return value{}, fmt.Errorf("reading the config: %w", err)
-	}
-	root := value{source: &source{name: file, dir: dir, isFile: true}, node: &yaml.Node{Tag: "!!null", Kind: yaml.ScalarNode}}
-	for decoder := yaml.NewDecoder(bytes.NewReader(requoteJSON(data))); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return root, nil
-		} else if err != nil {
-			return value{}, syntaxError(file, err)
-		}
-		switch next := root.child("", document.Content[0].Line, document.Content[0]); {
-		case root.isNull():
-			root = next
-		case !next.isNull():
-			return value{}, next.errorf("a second document starts here; remove the --- before it")
-		}
-	}
-}
-
-func readFile(file string) ([]byte, error) {
-	f, err := os.Open(file)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
-	if len(data) > maxFileBytes {
-		return nil, fmt.Errorf("%s is over %d MiB; is it the right file?", file, maxFileBytes>>20)
-	}
-	return data, err
-}
-
-var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
-
-// requoteJSON rewrites the escapes of a JSON file that the YAML parser lacks: \/ and surrogate pairs.
-func requoteJSON(data []byte) []byte {
-	if !json.Valid(data) || !utf8.Valid(data) {
-		return data
-	}
-	return jsonString.ReplaceAllFunc(data, func(quoted []byte) []byte {
-		var s string
-		_ = json.Unmarshal(quoted, &s) // it is valid
-		return strconv.AppendQuote(nil, s)
-	})
-}
-
-var yamlError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
-
-func syntaxError(file string, err error) error {
-	parts := yamlError.FindStringSubmatch(err.Error())
-	problem, hint := parts[2], `check the indentation (plain spaces, not tabs or no-break spaces), and quote values that hold ${VAR}, brackets or ": ", or start with @`
-	switch {
-	case strings.HasPrefix(problem, "unknown anchor"):
-		// The rest may be a password that starts with a star.
-		problem, hint = "a value starts with * but names no anchor", "put it in quotes"
-	case strings.Contains(problem, "alphabetic or numeric"):
-		problem, hint, parts[1] = "a value starts with * or &", `put it in quotes, as in cron: "*/5 * * * *"`, cmp.Or(parts[1], "1")
-	case strings.Contains(problem, "UTF-"), strings.Contains(problem, "control characters"):
-		hint = "save the file as UTF-8"
-	case parts[1] == "":
-		parts[1] = "1" // the parser gives no number for the first line
-	}
-	return fmt.Errorf("%s: %s; %s", strings.TrimSuffix(file+":"+parts[1], ":"), problem, hint)
 }

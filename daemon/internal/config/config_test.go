@@ -16,7 +16,7 @@ import (
 func load(t *testing.T, text string) (*config.Config, error) {
 	t.Chdir(t.TempDir())
 	require.NoError(t, os.WriteFile("w.yaml", []byte(text), 0o600))
-	return config.Load("w.yaml", nil)
+	return config.Load(config.Request{File: "w.yaml"})
 }
 
 func TestFilesAsPeopleTypeThem(t *testing.T) {
@@ -25,6 +25,7 @@ func TestFilesAsPeopleTypeThem(t *testing.T) {
 		"concurrency: 8\nlease: 1m\njobs:\n  A: {exec: [./a, 007], rate: 2/s}\n",
 		"\uFEFF---\r\nconcurrency: \"8\"\r\nlease: '60s'\r\njobs:\r\n  A:\r\n    exec:\r\n    - ./a\r\n    - 007\r\n    rate: 120/m\r\n---\r\n",
 		"{\n\t\"concurrency\": 8,\n\t\"lease\": \"1m\",\n\t\"jobs\": {\"A\": {\"exec\": [\".\\/a\", \"007\"], \"rate\": 2}}\n}",
+		"x-job: &job {rate: 120/min, x-note: any}\nconcurrency: 8\nlease: 1 minute\njobs:\n  A: {<<: *job, exec: [./a, 007]}\n",
 		"concurrency: ${N}\nlease: ${UNSET_LEASE:-1m}\njobs:\n  A: &a {<<: [*a, {rate: 9/s, exec: [./a, 007]}], rate: 1/500ms}\n",
 	} {
 		c, err := load(t, text)
@@ -79,6 +80,7 @@ func TestErrorsGiveThePlaceAndNoSecret(t *testing.T) {
 		"schedules: [{name: n, every: 5s}]":                        "it has no job",
 		"schedules: [&s {name: n, job: A, every: 5s}, *s]":         "two schedules are named",
 		"schedules: [{properties: {Zip: 01234}}]":                  "text in quotes",
+		"schedules: [{properties: &p {A: *p, B: *p}}]":             "check its aliases",
 		"schedules: [{properties: &p {Self: *p}}]":                 "check its aliases",
 		"listen: ${S:-${S}}":                                       "the default of S holds another variable",
 		"jobs: {A: {http: 'http://h:99999/'}}":                     "its port must be from 1 to 65535",
@@ -108,7 +110,7 @@ func TestSchedulesBelongToTheFirstQueue(t *testing.T) {
 	_, err := load(t, "queues: [{name: a, url: sqs://a}, {name: b, url: sqs://b}]\nschedules: [{name: n, job: A, every: 1s}]")
 	require.NoError(t, err)
 	for name, want := range map[string]int{"a": 1, "b": 0, "sqs://b": 0, "sqs://elsewhere": 1} {
-		c, err := config.Load("w.yaml", []config.Override{{Key: "queue", Value: name}})
+		c, err := config.Load(config.Request{File: "w.yaml", Overrides: []config.Override{{Key: "queue", Value: name}}})
 		require.NoError(t, err)
 		require.Len(t, c.Schedules, want, name)
 	}

@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -30,10 +31,14 @@ func FuzzLoad(f *testing.F) {
 	path := filepath.Join(f.TempDir(), "w.yaml")
 	f.Fuzz(func(t *testing.T, text []byte) {
 		require.NoError(t, os.WriteFile(path, text, 0o600))
-		c, err := config.Load(path, nil)
+		c, err := config.Load(config.Request{File: path})
 		if err != nil {
-			require.Contains(t, err.Error(), path, "an error gives its place")
-			require.NotContains(t, err.Error(), "\n")
+			mistakes := config.Mistakes{err}
+			errors.As(err, &mistakes)
+			for _, mistake := range mistakes {
+				require.Contains(t, mistake.Error(), path, "an error gives its place")
+				require.NotContains(t, mistake.Error(), "\n")
+			}
 			require.True(t, strings.Contains(string(text), secret) || !strings.Contains(err.Error(), secret), err)
 			return
 		}

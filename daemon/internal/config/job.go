@@ -1,7 +1,7 @@
 package config
 
 import (
-	"fmt"
+	"errors"
 	"net/http"
 	"net/url"
 	"os"
@@ -21,9 +21,7 @@ const minSecret = 6
 
 // Job is an entry of jobs. With neither Exec nor URL it holds the settings of a job in Go.
 type Job struct {
-	Name string
-	// Place is its file, line and key, to start an error with.
-	Place   string
+	Name    string
 	Options consumer.JobOptions
 	// Then are its follow-ups.
 	Then []job.Descriptor
@@ -37,13 +35,18 @@ type Job struct {
 	URL    *url.URL
 	Header http.Header
 	Key    []byte
+
+	entry value
 }
+
+// Place returns the file, line and name of one of the job's keys, or of the job if it lacks that key.
+func (j *Job) Place(key string) string { return j.entry.at(key).place() }
 
 func (c *Config) readJob(name string, v value) error {
 	if _, err := job.Marshal(job.Descriptor{Job: name}); err != nil {
 		return v.errorf("%w", err)
 	}
-	j := Job{Name: name, Place: v.place()}
+	j := Job{Name: name, entry: v}
 	err := v.read(fields{
 		"exec":        func(v value) error { return c.readExec(&j, v) },
 		"dir":         into(&j.Dir, path),
@@ -57,17 +60,8 @@ func (c *Config) readJob(name string, v value) error {
 		"rate":        into(&j.Options.ProcessRate, rate),
 		"failed_job":  into(&j.Options.FailedJob, failedJob),
 	})
-	switch {
-	case err != nil:
-		return err
-	case j.Exec != nil && j.URL != nil:
-		return v.errorf("has both exec and http; keep one")
-	case j.Exec == nil && (j.Dir != "" || j.Env != nil):
-		return v.errorf("dir and env need exec")
-	case j.Exec == nil && j.URL == nil && j.Then != nil:
-		return v.errorf("then needs exec or http; a job in Go calls consumer.Then")
-	case j.URL == nil && (j.Header != nil || j.Key != nil):
-		return v.errorf("headers and secret need http")
+	if err == nil || v.has("exec") || v.has("http") { // otherwise one of the two may be misspelt
+		err = errors.Join(err, checkJobKeys(v))
 	}
 	if j.Dir == "" {
 		j.Dir = v.dir
@@ -75,7 +69,28 @@ func (c *Config) readJob(name string, v value) error {
 	if j.Exec != nil && filepath.Base(j.Exec[0]) != j.Exec[0] {
 		j.Exec[0] = v.resolve(j.Exec[0])
 	}
+	if err == nil && c.checkJob != nil {
+		if key, problem := c.checkJob(&j); problem != nil {
+			err = v.at(key).errorf("%w", problem)
+		}
+	}
+	// A command that runs no job still wants the name of one whose variable is not set.
 	c.Jobs = append(c.Jobs, j)
+	return err
+}
+
+// checkJobKeys refuses keys that do not go together.
+func checkJobKeys(v value) error {
+	switch command, post := v.has("exec"), v.has("http"); {
+	case command && post:
+		return v.errorf("has both exec and http; keep one")
+	case !command && (v.has("dir") || v.has("env")):
+		return v.errorf("dir and env need exec")
+	case !command && !post && v.has("then"):
+		return v.errorf("then needs exec or http; a job in Go calls consumer.Then")
+	case !post && (v.has("headers") || v.has("secret")):
+		return v.errorf("headers and secret need http")
+	}
 	return nil
 }
 
@@ -91,9 +106,10 @@ func path(v value) (string, error) {
 	return v.resolve(s), err
 }
 
-func (c *Config) readExec(j *Job, v value) (err error) {
-	if j.Exec, err = list("[./resize, --fast]", c.argument)(v); err == nil {
-		j.Program = v.node.Content[0].Value
+func (c *Config) readExec(j *Job, v value) error {
+	args, err := list("[./resize, --fast]", c.argument)(v)
+	if err == nil {
+		j.Exec, j.Program = args, v.node.Content[0].Value
 	}
 	return err
 }
@@ -113,7 +129,7 @@ func (c *Config) argument(v value) (string, error) {
 func (c *Config) environment(v value) (env []string, err error) {
 	err = v.entries(func(name string, v value) error {
 		if name == "" || strings.ContainsAny(name, "=\x00") {
-			return fmt.Errorf("%s:%d: write each variable of env as NAME: value", v.name, v.line)
+			return v.child("", v.line, v.node).errorf("write each variable of env as NAME: value")
 		}
 		s, err := c.argument(v)
 		env = append(env, name+"="+s)

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"strings"
 
 	"github.com/google/uuid"
@@ -41,7 +40,7 @@ func store(v value) (*backend.StoreAddress, error) {
 
 func (c *Config) readPayloads(v value) error {
 	o := c.Consumer.Payloads
-	c.payloadsPlace = v.place()
+	c.payloadsAt = v
 	return v.read(fields{
 		"offload":       into(&o.OffloadIf, sizeRule),
 		"compress":      into(&o.CompressIf, sizeRule),
@@ -76,7 +75,7 @@ func (c *Config) checkPayloads() error {
 		o.Store = c.Store.Kind()
 	}
 	if err := o.Check(); err != nil {
-		return errors.New(c.payloadsPlace + ": " + inFileTerms.Replace(err.Error()))
+		return c.payloadsAt.errorf("%s", inFileTerms.Replace(err.Error()))
 	}
 	return nil
 }

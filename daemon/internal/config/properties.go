@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -10,8 +11,9 @@ import (
 
 // Aliases let a short file name itself, or stand for far more than it holds.
 const (
-	maxPropertyDepth = 100
-	maxPropertyBytes = 4 * maxFileBytes
+	maxPropertyDepth    = 100
+	maxPropertyBytes    = 4 * maxFileBytes
+	maxPropertyMistakes = 100
 )
 
 // properties reads a job's properties as JSON, with each number's digits as they were written.
@@ -23,19 +25,31 @@ func (c *Config) properties(v value) (json.RawMessage, error) {
 		return nil, v.errorf("must be keys with values, as in {Who: World}")
 	}
 	w := jsonWriter{root: v, room: maxPropertyBytes - c.propertyBytes}
-	err := w.write(v, 0)
+	w.write(v, 0)
 	c.propertyBytes += len(w.out)
-	return w.out, err
+	return w.out, errors.Join(w.errs...)
 }
 
 type jsonWriter struct {
 	root value
 	room int
 	out  []byte
+	errs []error
+	full bool
 }
 
-func (w *jsonWriter) write(v value, depth int) error {
-	if depth > maxPropertyDepth || len(w.out) > w.room {
+// write adds a value, and notes its mistakes.
+func (w *jsonWriter) write(v value, depth int) {
+	if w.full || len(w.errs) >= maxPropertyMistakes {
+		return
+	}
+	if err := w.writeValue(v, depth); err != nil {
+		w.errs = append(w.errs, err)
+	}
+}
+
+func (w *jsonWriter) writeValue(v value, depth int) error {
+	if w.full = depth > maxPropertyDepth || len(w.out) > w.room; w.full {
 		return w.root.errorf("nests over %d deep, or takes the file's properties past %d MiB; check its aliases", maxPropertyDepth, maxPropertyBytes>>20)
 	}
 	switch tag := v.node.ShortTag(); {
@@ -44,15 +58,14 @@ func (w *jsonWriter) write(v value, depth int) error {
 		defer w.end('}')
 		return v.entries(func(name string, item value) error {
 			w.quote(name, ":")
-			return w.write(item, depth+1)
+			w.write(item, depth+1)
+			return nil
 		})
 	case v.node.Kind == yaml.SequenceNode:
 		w.add("[")
 		defer w.end(']')
 		for i, node := range v.node.Content {
-			if err := w.write(v.child(fmt.Sprintf("%s[%d]", v.key, i), node.Line, node), depth+1); err != nil {
-				return err
-			}
+			w.write(v.child(fmt.Sprintf("%s[%d]", v.key, i), node.Line, node), depth+1)
 		}
 	case v.isNull():
 		w.add("null")

@@ -2,9 +2,12 @@ package config
 
 import (
 	"cmp"
+	"fmt"
 	"math"
+	"strings"
 
 	"github.com/millrace/millrace/daemon/internal/backend"
+	"github.com/millrace/millrace/daemon/internal/display"
 )
 
 // Queue is one of the worker's queues.
@@ -13,18 +16,48 @@ type Queue struct {
 	// Name stands for it in logs, in metrics and after --queue. The default is its URL.
 	Name             string
 	Weight, Priority int
+
+	// mistake is why a queue of the file cannot be used. Only a command that names it is stopped.
+	mistake error
 }
 
 // Resolve returns the queue of that name, or else the one at that URL, relative to dir.
 func (c *Config) Resolve(text, dir string) (Queue, error) {
 	for _, q := range c.listed {
 		if q.Name == text && q.Name != q.Address.String() {
-			return q, nil
+			return q, q.mistake
 		}
 	}
 	a, err := backend.Parse(text, dir)
+	if err != nil && len(c.listed) > 0 && !strings.Contains(text, "://") {
+		err = fmt.Errorf("is neither a URL nor a queue of the config; %s", display.Suggest(text, c.listedNames()))
+	}
 	a.ServiceBus = c.serviceBus
 	return Queue{Address: a, Name: a.String()}, err
+}
+
+func (c *Config) listedNames() (names []string) {
+	for _, q := range c.listed {
+		names = append(names, q.Name)
+	}
+	return names
+}
+
+// settleQueues gives the queues what is known only when all else has been read.
+func (c *Config) settleQueues() error {
+	if c.Defaulted = c.Queues == nil; c.Defaulted {
+		q, err := c.Resolve(DefaultQueue, "")
+		if err != nil {
+			return err
+		}
+		c.Queues = []Queue{q}
+	}
+	for _, queues := range [][]Queue{c.Queues, c.listed} {
+		for i := range queues {
+			queues[i].Address.ServiceBus = c.serviceBus
+		}
+	}
+	return nil
 }
 
 func (c *Config) readQueue(v value) error {
@@ -69,6 +102,7 @@ func (c *Config) listedQueue(v value) (q Queue, err error) {
 		})
 	}
 	if err != nil {
+		q.mistake = mistakesIn(err)[0]
 		return q, err
 	}
 	if at.Name == "" {

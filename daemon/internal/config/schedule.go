@@ -30,9 +30,12 @@ func (c *Config) readSchedule(v value) (s schedule.Schedule, err error) {
 		"job": into(&d.Job, word), "properties": into(&d.Properties, c.properties),
 		"missed": into(&s.Missed, missed), "ttl": into(&ttl, positive), "group": into(&group, word),
 	})
+	if s.Name != "" {
+		for _, m := range mistakesIn(err) {
+			m.problem = fmt.Errorf("%w (in the schedule %.100q)", m.problem, s.Name)
+		}
+	}
 	switch {
-	case err != nil && s.Name != "":
-		return s, fmt.Errorf("%w (in the schedule %.100q)", err, s.Name)
 	case err != nil:
 		return s, err
 	case s.Name == "":

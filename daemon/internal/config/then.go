@@ -1,8 +1,6 @@
 package config
 
 import (
-	"fmt"
-
 	"github.com/millrace/millrace/job"
 )
 
@@ -54,7 +52,7 @@ func (c *Config) checkFollowUps() error {
 	}
 	for _, j := range c.Jobs {
 		if loops(j.Name) {
-			return fmt.Errorf("%s.then: these follow-ups go round for ever; to repeat a job, use schedules", j.Place)
+			return j.entry.at("then").errorf("these follow-ups go round for ever; to repeat a job, use schedules")
 		}
 	}
 	return nil

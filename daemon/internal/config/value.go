@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -28,15 +29,20 @@ type value struct {
 	node *yaml.Node
 	key  string // such as jobs.Resize.timeout
 	line int
+	// unneeded is set in a key that the command does not use.
+	unneeded bool
 }
 
 // fields says how to read each key of a mapping.
 type fields map[string]func(value) error
 
-// into makes a field of a reader.
+// into makes a field of a reader. A mistake leaves the target as it was.
 func into[T any](target *T, read func(value) (T, error)) func(value) error {
-	return func(v value) (err error) {
-		*target, err = read(v)
+	return func(v value) error {
+		result, err := read(v)
+		if err == nil {
+			*target = result
+		}
 		return err
 	}
 }
@@ -52,30 +58,24 @@ func (v value) place() string {
 	return fmt.Sprintf("%s:%d: %s", v.name, v.line, v.key)
 }
 
-func (v value) errorf(format string, args ...any) error {
-	return fmt.Errorf("%s: %w", v.place(), fmt.Errorf(format, args...))
-}
-
-// want refuses a scalar. It quotes the value as written, so never what a variable holds.
-func (v value) want(what string) error {
-	return v.errorf("must be %s, not %.40q", what, v.node.Value)
-}
-
 func (v value) child(key string, line int, node *yaml.Node) value {
-	return value{v.source, cmp.Or(node.Alias, node), strings.TrimPrefix(key, "."), line}
+	return value{v.source, cmp.Or(node.Alias, node), strings.TrimPrefix(key, "."), line, v.unneeded}
 }
 
 func (v value) isScalar() bool { return v.node.Kind == yaml.ScalarNode }
 func (v value) isNull() bool   { return v.node.ShortTag() == "!!null" }
 func (v value) isList() bool   { return v.node.Kind == yaml.SequenceNode }
 
-// entries visits a mapping's keys in order, and then those that it merges and lacks.
+// entries visits a mapping's keys in order, and then those that it merges and lacks. It goes on
+// after a mistake, and returns them all.
 func (v value) entries(visit func(name string, v value) error) error {
+	var errs []error
 	seen, merged := map[string]bool{}, map[*yaml.Node]bool{}
 	for todo := []*yaml.Node{v.node}; len(todo) > 0 && !v.isNull(); todo = todo[1:] {
 		node := cmp.Or(todo[0].Alias, todo[0])
 		if node.Kind != yaml.MappingNode {
-			return v.errorf("must be keys with values, as in {key: value}; mind the space after each colon")
+			errs = append(errs, v.errorf("must be keys with values, as in {key: value}; mind the space after each colon"))
+			continue
 		}
 		if merged[node] {
 			continue
@@ -103,18 +103,35 @@ func (v value) entries(visit func(name string, v value) error) error {
 			case node == v.node:
 				err = child.errorf("is set twice; keep one")
 			}
-			if err != nil {
-				return err
-			}
+			errs = append(errs, err)
 		}
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
+// at returns the value of a mapping's key, or v itself if there is no such key.
+func (v value) at(key string) value {
+	found := v
+	_ = v.entries(func(name string, item value) error { // read reports the mistakes
+		if name == key {
+			found = item
+		}
+		return nil
+	})
+	return found
+}
+
+// has reports whether a mapping has a key, whatever its value.
+func (v value) has(key string) bool { return v.at(key) != v }
+
+// read reads the known keys. It skips those that start with x-, which are there to hold anchors.
 func (v value) read(known fields) error {
 	return v.entries(func(name string, v value) error {
 		if read, ok := known[name]; ok {
 			return read(v)
+		}
+		if strings.HasPrefix(name, "x-") {
+			return nil
 		}
 		return v.errorf("unknown key; %s", display.Suggest(name, slices.Sorted(maps.Keys(known))))
 	})
@@ -126,13 +143,11 @@ func list[T any](example string, read func(value) (T, error)) func(value) ([]T, 
 		if !v.isList() || len(v.node.Content) == 0 {
 			return nil, v.errorf("must be a list such as %s", example)
 		}
-		items := make([]T, len(v.node.Content))
+		items, errs := make([]T, len(v.node.Content)), make([]error, len(v.node.Content))
 		for i, node := range v.node.Content {
-			if err := into(&items[i], read)(v.child(fmt.Sprintf("%s[%d]", v.key, i), node.Line, node)); err != nil {
-				return nil, err
-			}
+			items[i], errs[i] = read(v.child(fmt.Sprintf("%s[%d]", v.key, i), node.Line, node))
 		}
-		return items, nil
+		return items, errors.Join(errs...)
 	}
 }
 
@@ -151,7 +166,7 @@ func text(v value) (_ string, err error) {
 	case !v.isFile:
 		return v.node.Value, nil
 	}
-	return reference.ReplaceAllStringFunc(v.node.Value, func(match string) string {
+	filled := reference.ReplaceAllStringFunc(v.node.Value, func(match string) string {
 		parts := reference.FindStringSubmatch(match)
 		name, fallback := parts[1], parts[2]
 		content, set := os.LookupEnv(name)
@@ -159,16 +174,17 @@ func text(v value) (_ string, err error) {
 		case match == "$${":
 			return "${"
 		case name == "":
-			err = cmp.Or(err, v.errorf("write a variable as ${NAME} or ${NAME:-default}, and a plain ${ as $${"))
+			err = errors.Join(err, v.errorf("write a variable as ${NAME} or ${NAME:-default}, and a plain ${ as $${"))
 		case strings.Contains(fallback, "${"):
-			err = cmp.Or(err, v.errorf("the default of %s holds another variable; make it plain text", name))
+			err = errors.Join(err, v.errorf("the default of %s holds another variable; make it plain text", name))
 		case content == "" && fallback != "":
 			return strings.TrimPrefix(fallback, ":-")
 		case !set:
-			err = cmp.Or(err, v.errorf("the variable %s is not set; set it, or write $${%[1]s} to keep the text", name))
+			err = errors.Join(err, v.errorf("the variable %s is not set; set it, or write $${%[1]s} to keep the text", name))
 		}
 		return content
-	}), err
+	})
+	return filled, err
 }
 
 // variables names those that a scalar refers to.

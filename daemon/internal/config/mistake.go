@@ -1,0 +1,69 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Mistakes is all that is wrong with the settings, in the file's order. Each is one line.
+type Mistakes []error
+
+func (m Mistakes) Error() string   { return errors.Join(m...).Error() }
+func (m Mistakes) Unwrap() []error { return m }
+
+// mistake is what is wrong with one value.
+type mistake struct {
+	at      value
+	problem error
+}
+
+func (m *mistake) Error() string { return m.at.place() + ": " + m.problem.Error() }
+func (m *mistake) Unwrap() error { return m.problem }
+
+func (v value) errorf(format string, args ...any) error {
+	return &mistake{v, fmt.Errorf(format, args...)}
+}
+
+// want refuses a scalar. It quotes the value as written, so never what a variable holds.
+func (v value) want(what string) error {
+	return v.errorf("must be %s, not %.40q", what, v.node.Value)
+}
+
+// mistakesIn lists what readers have joined, all of which they made with errorf.
+func mistakesIn(err error) (found []*mistake) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, err := range joined.Unwrap() {
+			found = append(found, mistakesIn(err)...)
+		}
+	} else if m, ok := errors.AsType[*mistake](err); ok {
+		found = append(found, m)
+	}
+	return found
+}
+
+// report returns the mistakes that the user must mend, or nil. It leaves out those that depend on
+// a variable which the command does not need, and the repeats that an alias makes.
+func report(err error) error {
+	type identity struct {
+		node    *yaml.Node
+		line    int
+		problem string
+	}
+	found, seen := mistakesIn(err), map[identity]bool{}
+	slices.SortStableFunc(found, func(a, b *mistake) int { return cmp.Compare(a.at.line, b.at.line) })
+	var mistakes Mistakes
+	for _, m := range found {
+		id := identity{m.at.node, m.at.line, m.problem.Error()}
+		if excused := m.at.unneeded && len(m.at.variables()) > 0; !excused && !seen[id] {
+			seen[id], mistakes = true, append(mistakes, m)
+		}
+	}
+	if mistakes == nil {
+		return nil
+	}
+	return mistakes
+}
