@@ -3,6 +3,8 @@ package dashboard
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"fmt"
 	"net/http"
 	"sync"
 	"time"
@@ -73,6 +75,9 @@ func (d *Dashboard) startBulk(r *http.Request) (*progress, error) {
 	log := d.options.Logger.With("queue", s.Name, "action", form.Action, "client", r.RemoteAddr)
 	done, err := s.bulk.begin(d.tasks, &form, func(ctx context.Context) {
 		count, err := s.mend(ctx, &form, cause)
+		if errors.Is(err, errPanic) {
+			err = fmt.Errorf("%w (more letters may have been changed than were counted)", err)
+		}
 		s.counter.changed()
 		log.Info("the dashboard changed dead letters", "count", count, "error", errorText(err))
 		s.bulk.end(count, err)

@@ -81,9 +81,10 @@ type source struct {
 
 // New returns a dashboard of the queues. Close it before closing them.
 func New(queues []Queue, options *Options) (*Dashboard, error) {
-	d := &Dashboard{options: *cmp.Or(options, &Options{}), tasks: newTasks()}
+	d := &Dashboard{options: *cmp.Or(options, &Options{})}
 	o := &d.options
 	o.Logger = cmp.Or(o.Logger, slog.Default())
+	d.tasks = newTasks(o.Logger)
 	if o.Token != "" {
 		if o.Token = strings.TrimSpace(o.Token); len(o.Token) < minToken {
 			return nil, fmt.Errorf("the dashboard's token is too short: use at least %d random characters", minToken)
@@ -101,11 +102,12 @@ func New(queues []Queue, options *Options) (*Dashboard, error) {
 			return nil, fmt.Errorf("the dashboard has two queues named %q: give each its own name", q.Name)
 		}
 		s := &source{Queue: q}
+		s.Admin = guardedAdmin{q.Admin, o.Logger.With("queue", q.Name)}
 		if index, ok := q.Admin.(deadIndex); ok {
-			s.dead = indexed{index, q.Admin}
+			s.dead = indexed{index, s.Admin}
 			s.counter.least, s.counter.rest = localInterval, restFactor*len(queues)
 		} else {
-			s.dead = &sampled{admin: q.Admin, tasks: d.tasks}
+			s.dead = &sampled{admin: s.Admin, tasks: d.tasks}
 			s.counter.least, s.counter.rest = remoteInterval, restFactor
 		}
 		d.sources = append(d.sources, s)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"path"
 	"strings"
@@ -54,23 +55,23 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (d *Dashboard) newRoutes() http.Handler {
-	mux := http.NewServeMux()
+	mux, log := http.NewServeMux(), d.options.Logger
 	read := func(name string, h http.Handler) { mux.Handle("GET /"+name, d.signedIn(h)) }
 	write := func(name string, h http.Handler) { mux.Handle("POST /"+name, d.signedIn(d.writable(h))) }
 
 	mux.HandleFunc("GET /{asset}", serveAsset)
 	mux.HandleFunc("POST /sign-in", d.signIn)
 	mux.HandleFunc("POST /sign-out", signOut)
-	read("state", answer(d.state))
-	read("running", answer(d.running))
-	read("schedules", answer(d.schedules))
-	read("groups", answer(d.groups))
-	read("letters", answer(d.letters))
-	read("letter", answer(d.letter))
-	write("enqueue", answer(d.enqueue))
-	write("run-schedule", answer(d.runSchedule))
-	write("bulk", answer(d.startBulk))
-	write("stop-bulk", answer(d.stopBulk))
+	read("state", answer(log, d.state))
+	read("running", answer(log, d.running))
+	read("schedules", answer(log, d.schedules))
+	read("groups", answer(log, d.groups))
+	read("letters", answer(log, d.letters))
+	read("letter", answer(log, d.letter))
+	write("enqueue", answer(log, d.enqueue))
+	write("run-schedule", answer(log, d.runSchedule))
+	write("bulk", answer(log, d.startBulk))
+	write("stop-bulk", answer(log, d.stopBulk))
 	return http.NewCrossOriginProtection().Handler(mux)
 }
 
@@ -96,9 +97,9 @@ func refuse(status int, format string, args ...any) error {
 }
 
 // answer turns a function's result into a JSON response.
-func answer[T any](handle func(*http.Request) (T, error)) http.Handler {
+func answer[T any](log *slog.Logger, handle func(*http.Request) (T, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		result, err := handle(r)
+		result, err := guard(log, func() (T, error) { return handle(r) })
 		if err != nil {
 			fail(w, err)
 			return

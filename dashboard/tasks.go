@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"context"
+	"log/slog"
 	"net/http"
 	"sync"
 )
@@ -12,13 +13,14 @@ var errClosed = refuse(http.StatusServiceUnavailable, "the dashboard is shutting
 type tasks struct {
 	ctx    context.Context
 	cancel context.CancelFunc
+	log    *slog.Logger
 
 	mu      sync.Mutex
 	running sync.WaitGroup
 }
 
-func newTasks() *tasks {
-	t := new(tasks)
+func newTasks(log *slog.Logger) *tasks {
+	t := &tasks{log: log}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	return t
 }
@@ -33,7 +35,10 @@ func (t *tasks) start(work func(context.Context)) <-chan struct{} {
 	done := make(chan struct{})
 	t.running.Go(func() {
 		defer close(done)
-		work(t.ctx)
+		_, _ = guard(t.log, func() (ended struct{}, err error) { // guard has logged the error
+			work(t.ctx)
+			return ended, nil
+		})
 	})
 	return done
 }

@@ -1,0 +1,40 @@
+package dashboard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+
+	"github.com/millrace/millrace/queue"
+)
+
+var errPanic = errors.New("panic")
+
+// guard calls work, and turns its panic into an error, since looking at a queue must never end the
+// process that runs its jobs. The log gets the stack.
+func guard[T any](log *slog.Logger, work func() (T, error)) (result T, err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("%w: %v", errPanic, value)
+			log.Error("the dashboard recovered from a panic", "error", errorText(err), "stack", string(debug.Stack()))
+		}
+	}()
+	return work()
+}
+
+// guardedAdmin is a driver whose counts and walks fail where they would panic, so that the tasks
+// that call them end in order.
+type guardedAdmin struct {
+	queue.Admin
+	log *slog.Logger
+}
+
+func (g guardedAdmin) Counts(ctx context.Context) (queue.Counts, error) {
+	return guard(g.log, func() (queue.Counts, error) { return g.Admin.Counts(ctx) })
+}
+
+func (g guardedAdmin) WalkDead(ctx context.Context, filter queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate) (int, error) {
+	return guard(g.log, func() (int, error) { return g.Admin.WalkDead(ctx, filter, visit) })
+}
