@@ -47,14 +47,14 @@ func showBody(raw []byte) body {
 	case decoded != nil:
 		b.Form, text = "text", string(decoded)
 		if descriptor, err := job.Parse(decoded); err == nil {
-			b.Form, b.Job, text = "properties", redact(descriptor.Job), string(descriptor.Properties)
+			b.Form, b.Job, text = "properties", hideSecrets(descriptor.Job), string(descriptor.Properties)
 		}
 	case len(raw) > maxShown && wire.Plain(raw):
 		b.Form, text = "start", strings.ToValidUTF8(string(raw[:maxShown]), "")
 	case len(raw) <= maxShown && utf8.Valid(raw):
 		b.Form, text = "text", string(raw)
 	}
-	b.Text = redact(text)
+	b.Text = hideSecrets(text)
 	b.Redacted = b.Text != text
 	return b
 }

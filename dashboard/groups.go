@@ -31,7 +31,7 @@ func (s search) matcher() func(queue.Cause) bool {
 	// What is hidden must not match, or a search could spell it out.
 	holds := func(field string) bool {
 		field = strings.ToLower(field)
-		return strings.Contains(field, plain) && strings.Contains(redact(field), text)
+		return strings.Contains(field, plain) && strings.Contains(hideSecrets(field), text)
 	}
 	return func(c queue.Cause) bool {
 		return (s.Job == "" || s.Job == c.Job) && (s.Class == "" || s.Class == c.Class) &&

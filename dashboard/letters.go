@@ -78,10 +78,10 @@ func (d *Dashboard) letter(r *http.Request) (letterDetail, error) {
 	if l == nil {
 		return letterDetail{}, refuse(http.StatusNotFound, "this dead letter is gone: it has been redriven or deleted")
 	}
-	detail := letterDetail{rowOf(&l.DeadLetter), l.Bounces, l.LostLeases, millis(l.Enqueued), redact(l.Group), map[string]string{}, l.body}
-	detail.Reason = redact(l.Reason)
+	detail := letterDetail{rowOf(&l.DeadLetter), l.Bounces, l.LostLeases, millis(l.Enqueued), hideSecrets(l.Group), map[string]string{}, l.body}
+	detail.Reason = hideSecrets(l.Reason)
 	for name, value := range l.Headers {
-		detail.Headers[redact(name)] = redactHeader(value)
+		detail.Headers[hideSecrets(name)] = redactHeader(value)
 	}
 	return detail, nil
 }

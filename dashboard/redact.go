@@ -3,16 +3,19 @@ package dashboard
 import (
 	"regexp"
 	"strings"
+
+	"github.com/millrace/millrace/internal/redact"
 )
 
 // hidden stands where something was left out.
 const hidden = "…"
 
+// userInfo is all before a URL's host. A user's name is hidden too, as a token often stands in its place.
 var userInfo = regexp.MustCompile(`(:(?:\\*/){2})[^/]*@`)
 
-// redact hides the query and the user of each URL in text, as either may be a credential.
+// hideSecrets hides the query and the user of each URL in text, as either may be a credential.
 // Text that is JSON stays JSON.
-func redact(text string) string {
+func hideSecrets(text string) string {
 	var out strings.Builder
 	// A search redacts every reason, so only the words that have a telling character are looked into.
 	copied, start, telling := 0, 0, false
@@ -45,6 +48,8 @@ func redact(text string) string {
 }
 
 func redactWord(word string) string {
+	// Passwords go first, since one may hold a slash or a question mark.
+	word = strings.ReplaceAll(redact.Passwords(word), redact.Mark, hidden)
 	// A URL's question mark may be escaped, in JSON or inside another URL.
 	for _, mark := range [...]string{"?", `\u003f`, `\u003F`, "%3f", "%3F"} {
 		before, query, _ := strings.Cut(word, mark)
@@ -66,7 +71,7 @@ func redactWord(word string) string {
 
 // redactHeader hides all that follows a query's start, since a link in a header may hold spaces.
 func redactHeader(value string) string {
-	before, _, found := strings.Cut(redact(value), "?"+hidden)
+	before, _, found := strings.Cut(hideSecrets(value), "?"+hidden)
 	if found {
 		return before + "?" + hidden
 	}
@@ -77,13 +82,13 @@ func errorText(err error) string {
 	if err == nil {
 		return ""
 	}
-	return redact(err.Error())
+	return hideSecrets(err.Error())
 }
 
 // brief returns the start of text, redacted, for a row of a table.
 func brief(text string) string {
 	const most = 300
-	if text = redact(text); len(text) > most {
+	if text = hideSecrets(text); len(text) > most {
 		return strings.ToValidUTF8(text[:most], "") + hidden
 	}
 	return text

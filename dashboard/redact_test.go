@@ -21,10 +21,13 @@ func TestRedact(t *testing.T) {
 		`https%3A%2F%2Fa%2Fb%3Fk%3DSECRET`:                `https%3A%2F%2Fa%2Fb?…`,
 		`sv=1&sig=SECRET`:                                 `sv=1&sig=…`,
 		`postgres://ann:SECRET@db/app`:                    `postgres://…@db/app`,
+		`postgres://ann:SE/CR?ET@db/app`:                  `postgres://…@db/app`,
+		`https://SECRET@git.example/repo`:                 `https://…@git.example/repo`,
+		`sqlserver://db;password=SECRET;app=a`:            `sqlserver://db;password=…;app=a`,
 		`{"u":"amqp:\/\/ann:SECRET@mq"}`:                  `{"u":"amqp:\/\/…@mq"}`,
 		`Is it ready? Ask ann@example.com: a=b, 5%, C:\x`: `Is it ready? Ask ann@example.com: a=b, 5%, C:\x`,
 	} {
-		assert.Equal(t, want, redact(text))
+		assert.Equal(t, want, hideSecrets(text))
 	}
 	assert.Equal(t, "https://a/b?…", redactHeader(`https://a/b?name="my file"&k=SECRET`))
 }
@@ -35,7 +38,7 @@ func TestRedactKeepsJSONAndHidesTheQuery(t *testing.T) {
 		around := func(label string) string { return strings.Join(rapid.SliceOf(piece).Draw(t, label), "") }
 		text, err := json.Marshal(map[string]string{"a": around("before") + "https://a.example/b?k=SECRET" + around("after"), "b": around("other")})
 		require.NoError(t, err)
-		shown := redact(string(text))
+		shown := hideSecrets(string(text))
 		assert.NotContains(t, shown, "SECRET")
 		assert.True(t, json.Valid([]byte(shown)), shown)
 	})
