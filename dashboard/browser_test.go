@@ -3,6 +3,7 @@ package dashboard
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -12,14 +13,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace/internal/testserver"
 )
 
-// browser is a headless Chromium, which finds things by the words that a user sees.
+// browser is a headless Chromium, which finds things by the words that a user sees. Its scripts
+// only look and scroll: all input comes from the keyboard and the mouse.
 type browser struct {
 	t   *testing.T
 	ctx context.Context
@@ -111,24 +116,79 @@ func control(label string) string {
 	return fmt.Sprintf(`[...%s.querySelectorAll('a, button, input')].find(e => (e.ariaLabel ?? e.innerText).startsWith(%s))`, front, quote(label))
 }
 
-func (b *browser) click(label string) {
+func field(id string) string { return `document.getElementById(` + quote(id) + `)` }
+
+// uncovered is the middle of an element, if that is on the screen with nothing over it.
+func uncovered(element string) string {
+	return `(e => {
+		const box = e.getBoundingClientRect(), at = [box.x + box.width / 2, box.y + box.height / 2];
+		return e.contains(document.elementFromPoint(...at)) && at;
+	})(` + element + `)`
+}
+
+// seeNotice waits for a notice that can be read without scrolling.
+func (b *browser) seeNotice(text string) {
 	b.t.Helper()
-	b.await(control(label) + ` && !document.querySelector('[aria-busy=true]') && !document.getAnimations().some(a => a.animationName === 'slide')`)
-	at := evaluate[[2]float64](b, `(e => {
-		e.scrollIntoView({block: 'center'});
-		const box = e.getBoundingClientRect();
-		return [box.x + box.width / 2, box.y + box.height / 2];
-	})(`+control(label)+`)`)
-	b.do(chromedp.MouseClickXY(at[0], at[1]))
+	b.await(uncovered(`[...document.querySelectorAll('.notice')].find(e => e.innerText.includes(` + quote(text) + `))`))
+}
+
+// reach scrolls to an element, and returns where the mouse can click it.
+func (b *browser) reach(element string) [2]float64 {
+	b.t.Helper()
+	b.await(`!document.querySelector('[aria-busy=true]') && !document.getAnimations().some(a => a.animationName === 'slide') &&
+		(` + element + `.scrollIntoView({block: 'center'}), ` + uncovered(element) + `)`)
+	return evaluate[[2]float64](b, uncovered(element))
+}
+
+// clickAt clicks the mouse. A count of 2 makes it the second click of a double click.
+func (b *browser) clickAt(at [2]float64, count int) {
+	b.t.Helper()
+	b.do(chromedp.MouseEvent(chromedp.MouseMoved, at[0], at[1]), chromedp.MouseClickXY(at[0], at[1], chromedp.ClickCount(count)))
 	// Two frames let a link's page replace this one before the next control is sought.
 	b.do(chromedp.Evaluate[chromedp.Void](`new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))`, chromedp.EvalAwaitPromise))
 }
 
-// fill types over what a field holds.
+// click clicks a control, and returns where.
+func (b *browser) click(label string) [2]float64 {
+	b.t.Helper()
+	at := b.reach(control(label))
+	b.clickAt(at, 1)
+	return at
+}
+
+// press presses each key as a keyboard does: the character comes with the key's way down, so a page
+// that cancels that gets no character. [chromedp.KeyEvent] sends it apart, and types regardless.
+func (b *browser) press(keys string, options ...chromedp.KeyOption) {
+	b.t.Helper()
+	for _, key := range keys {
+		events := kb.Encode(key)
+		down, up := events[0], events[len(events)-1]
+		for _, option := range options {
+			option(down)
+		}
+		if shortcut := down.Modifiers&int64(kb.ModifierCtrl) != 0; len(events) == 3 && !shortcut {
+			down.Text, down.UnmodifiedText = events[1].Text, events[1].UnmodifiedText
+		}
+		b.do(chromedp.Func(func(ctx context.Context, page *chromedp.Target) error {
+			_, downErr := cdp.Call(ctx, page, input.DispatchKeyEvent, *down)
+			_, upErr := cdp.Call(ctx, page, input.DispatchKeyEvent, *up)
+			return errors.Join(downErr, upErr)
+		}))
+	}
+}
+
+var withCtrl = chromedp.KeyModifiers(kb.ModifierCtrl)
+
+// held makes a key one of the repeats that come while it is held down.
+func held(key *input.DispatchKeyEventParams) { key.AutoRepeat = new(true) }
+
+// fill clicks a field and types over what it holds.
 func (b *browser) fill(id, text string) {
 	b.t.Helper()
-	b.await(`(e => (e.focus(), e.select(), true))(document.getElementById(` + quote(id) + `))`)
-	b.do(chromedp.KeyEvent(text))
+	b.clickAt(b.reach(field(id)), 1)
+	b.press("a", withCtrl, func(key *input.DispatchKeyEventParams) { key.Commands = []string{"selectAll"} }) // macOS has another shortcut
+	b.press(text)
+	require.Equal(b.t, text, evaluate[string](b, field(id)+`.value`), "what was typed into %s", id)
 }
 
 // tabTo presses Tab until the focus is on a control.
@@ -139,7 +199,7 @@ func (b *browser) tabTo(label string) {
 		if evaluate[bool](b, `document.activeElement === `+control(label)) {
 			return
 		}
-		b.do(chromedp.KeyEvent("\t"))
+		b.press(kb.Tab)
 	}
 	require.FailNow(b.t, "the keyboard does not reach "+label, strings.TrimSpace(b.text()))
 }

@@ -1,9 +1,11 @@
 // The frame around the pages, the router and the poll.
-import {bulkNotices, forgetResults} from './bulk.js';
+import {forgetResults, resultNotices} from './actions.js';
+import {bulkNotices, forgetBulk} from './bulk.js';
 import {dead} from './dead.js';
 import {h, sync} from './dom.js';
 import {enqueue} from './enqueue.js';
 import {clock, compact, sentence} from './format.js';
+import {drawLetterActions} from './letter.js';
 import {overview} from './overview.js';
 import {empty, failure, icon, iconButton, loading, notice} from './parts.js';
 import {signIn} from './signin.js';
@@ -33,7 +35,7 @@ function themeButton() {
   return iconButton(theme, `Theme: ${theme}. Switch to ${next}`, () => {
     localStorage.setItem('millrace-theme', dataset.theme = next);
     draw();
-  });
+  }, {'data-repeatable': true});
 }
 
 function frame() {
@@ -55,13 +57,14 @@ function frame() {
         state.worker?.error && notice('bad', [h('b', 'This worker is having trouble. '), state.worker.error]),
         state.schedule_error && notice('bad', [h('b', 'A schedule is failing. '), state.schedule_error])),
       h('div.page', {'data-key': page}, current().view(params)),
-      bulkNotices()));
+      h('div.notices.floating', {role: 'status'}, bulkNotices(), resultNotices())));
 }
 
 function draw() {
   document.title = `${signedOut() ? 'Sign in' : current().title} · Millrace`;
   const waiting = () => h('main.gate', store.fault ? failure('The dashboard cannot be loaded', store.fault, poll) : loading());
   sync(document.getElementById('app'), h('div', signedOut() ? signIn() : store.state ? frame() : waiting()));
+  drawLetterActions();
 }
 
 const focusPage = () => document.querySelector('h1')?.focus();
@@ -74,7 +77,10 @@ function enter() {
   const arriving = page !== entered;
   const first = entered === null;
   entered = page;
-  if (arriving) forgetResults();
+  if (arriving) {
+    forgetResults();
+    forgetBulk();
+  }
   page.enter?.(route().params, arriving);
   page.poll?.(route().params);
   draw();
@@ -105,7 +111,7 @@ async function poll() {
 }
 
 addEventListener('millrace-render', draw);
-addEventListener('millrace-poll', poll);
+addEventListener('millrace-poll', e => poll().then(e.detail));
 addEventListener('hashchange', enter);
 document.addEventListener('visibilitychange', () => document.hidden || poll());
 addEventListener('keydown', e => {

@@ -1,8 +1,9 @@
 // Redrives and deletes: the question before, and the progress after.
+import {attempt, pending} from './actions.js';
 import {h} from './dom.js';
-import {number, plural, sentence} from './format.js';
+import {number, plural} from './format.js';
 import {button, confirm, iconButton, notice} from './parts.js';
-import {pollNow, post, render, store} from './store.js';
+import {post, render, store} from './store.js';
 
 const words = {
   redrive: {verb: 'Redrive', doing: 'Redriving', did: 'Redrove', effect: 'Each goes back on the queue as it was sent, with a fresh failure budget.'},
@@ -11,20 +12,19 @@ const words = {
 
 // watched holds the actions that this page started or saw running: it shows how those ended.
 const watched = new Set();
-let refused = null;
 
-async function send(name, queue, body) {
-  try {
-    const bulk = await post(name, {queue, ...body});
-    refused = null;
-    watched.add(bulk.id);
-    store.state.queues.find(q => q.name === queue).bulk = bulk;
-  } catch (error) {
-    refused = error;
-  }
-  render();
-  pollNow();
-}
+const stateOf = queue => store.state.queues.find(q => q.name === queue);
+// asked is the action on a queue that the server has yet to answer.
+const asked = queue => Object.keys(words).find(action => pending(`${action} ${queue}`));
+
+// mending reports whether a queue has a redrive or delete under way.
+export const mending = queue => Boolean(asked(queue) || stateOf(queue)?.bulk?.running);
+
+const send = (action, address, queue, body) => attempt(`${action} ${queue}`, async () => {
+  const bulk = await post(address, {queue, ...body});
+  watched.add(bulk.id);
+  stateOf(queue).bulk = bulk;
+});
 
 // mend confirms and starts an action on the letters that which selects. count is null if there may
 // be more of them than the page has seen.
@@ -37,20 +37,24 @@ export async function mend(action, queue, which, count, detail) {
   });
   if (!yes) return;
   document.getElementById('drawer').close();
-  await send('bulk', queue, {action, expected: count ?? 0, ...which});
+  await send(action, 'bulk', queue, {action, expected: count ?? 0, ...which});
   document.querySelector('.busy button')?.focus();
 }
 
 function progress({name, bulk}) {
-  const {doing, did} = words[bulk.action];
   const where = store.state.queues.length > 1 ? ` in ${name}` : '';
+  const action = asked(name);
+  if (action) return h('div.notice.busy', h('span.spinner'), h('p', h('b', `${words[action].doing}${where}…`)));
+  if (!bulk) return null;
+  const {doing, did} = words[bulk.action];
   if (bulk.running) {
     watched.add(bulk.id);
+    const stopping = bulk.stopped || pending(`stop ${name}`);
     const of = bulk.expected ? ` of ${number(bulk.expected)}` : '';
     return h('div.notice.busy', h('span.spinner'),
-      h('p', h('b', bulk.stopped ? 'Stopping' : doing), `${where}: ${number(bulk.done)}${of}`),
+      h('p', h('b', stopping ? 'Stopping' : doing), `${where}: ${number(bulk.done)}${of}`),
       h('progress', {'aria-label': doing, ...bulk.expected ? {max: bulk.expected, value: bulk.done} : {}}),
-      !store.state.read_only && button('Stop', () => send('stop-bulk', name, {id: bulk.id}), {disabled: bulk.stopped}));
+      !store.state.read_only && button('Stop', () => send('stop', 'stop-bulk', name, {id: bulk.id}), {off: stopping}));
   }
   if (!watched.has(bulk.id)) return null;
   const dismiss = iconButton('close', 'Dismiss', () => {
@@ -64,18 +68,7 @@ function progress({name, bulk}) {
   return notice('good', result, dismiss);
 }
 
-export function bulkNotices() {
-  const dismiss = () => {
-    refused = null;
-    render();
-  };
-  return h('div.notices.floating', {role: 'status'},
-    refused && notice('bad', sentence(refused.message), iconButton('close', 'Dismiss', dismiss)),
-    store.state.queues.map(q => q.bulk && progress(q)));
-}
+export const bulkNotices = () => store.state.queues.map(progress);
 
-// forgetResults clears away what has ended.
-export function forgetResults() {
-  watched.clear();
-  refused = null;
-}
+// forgetBulk clears away the actions that have ended.
+export const forgetBulk = () => watched.clear();

@@ -16,8 +16,8 @@ function ceiling(n) {
   return [1, 2, 3, 4, 6, 8, 10].map(step => step * unit).find(top => top >= n && top % 2 === 0);
 }
 
-// chart draws series of {name, kind, points}. A point is {at, value}, with gap set where nothing
-// is known of the time before it.
+// chart draws series of {name, kind, points}, with ended set if the present value is unknown. A point
+// is {at, value}, with gap set where nothing is known of the time before it.
 export function chart({title, tag, series, format}) {
   const end = store.state.now;
   const first = Math.min(end, ...series.map(s => s.points[0]?.at ?? end));
@@ -25,7 +25,7 @@ export function chart({title, tag, series, format}) {
   const place = p => 1 - (end - p.at) / width;
   const top = ceiling(Math.max(0, ...series.flatMap(s => s.points.map(p => p.value))));
   const x = pointed?.title === title ? pointed.x : null;
-  const shown = s => x == null ? s.points.at(-1) : s.points.findLast(p => place(p) <= x);
+  const shown = s => x == null ? !s.ended && s.points.at(-1) : s.points.findLast(p => place(p) <= x);
 
   const draw = s => {
     const runs = [];
@@ -33,7 +33,7 @@ export function chart({title, tag, series, format}) {
       if (i === 0 || p.gap) runs.push([]);
       runs.at(-1).push([(place(p) * 1000).toFixed(1), (100 - p.value / top * 100).toFixed(1)]);
     });
-    runs.at(-1)?.push([1000, runs.at(-1).at(-1)[1]]);
+    if (!s.ended) runs.at(-1)?.push([1000, runs.at(-1).at(-1)[1]]);
     return [
       h('path.area', {class: s.kind, d: runs.map(run => `M${run[0][0]},100L${run.join(' ')}V100z`).join('')}),
       h('path.line', {class: s.kind, d: runs.map(run => `M${run.join(' ')}h0`).join('')}),

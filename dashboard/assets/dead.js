@@ -1,4 +1,4 @@
-import {mend} from './bulk.js';
+import {mend, mending} from './bulk.js';
 import {h} from './dom.js';
 import {number, plural} from './format.js';
 import {openLetter} from './letter.js';
@@ -64,9 +64,10 @@ function allButtons(count) {
   const terms = [`Queue ${listed.queue}`, job && `job ${job}`, kind && `class ${kind}`, which.text && `text “${text}”`].filter(Boolean);
   const detail = () => group ? groupDetail(list.data.group) : h('div.subject', terms.join(', '));
   const label = terms.length > 1 ? 'matching' : 'all';
+  const off = mending(listed.queue);
   return [
-    button(`Redrive ${label}`, () => mendAll('redrive', which, count, detail()), {icon: 'redrive'}),
-    button(`Delete ${label}`, () => mendAll('delete', which, count, detail()), {icon: 'delete', class: 'danger'}),
+    button(`Redrive ${label}`, () => mendAll('redrive', which, count, detail()), {icon: 'redrive', off}),
+    button(`Delete ${label}`, () => mendAll('delete', which, count, detail()), {icon: 'delete', class: 'danger', off}),
   ];
 }
 
@@ -77,7 +78,7 @@ function rowClick(e) {
 
 function groupTable(data) {
   const most = Math.max(...data.groups.map(g => g.letters));
-  const act = (action, label, g) => iconButton(action, label, () => mendAll(action, {group: g.key}, g.letters, groupDetail(g)), {class: action === 'delete' && 'danger'});
+  const act = (action, label, g) => iconButton(action, label, () => mendAll(action, {group: g.key}, g.letters, groupDetail(g)), {class: action === 'delete' && 'danger', off: mending(listed.queue)});
   return [
     h('header', h('h2', `${plural(data.letters, 'dead letter')} in ${plural(data.all_groups, 'group')}`), h('div.tools', allButtons(data.letters))),
     table('Groups of dead letters', [
@@ -97,13 +98,14 @@ function letterTable(data) {
     render();
   };
   const mendSelected = action => () => mend(action, listed.queue, {letters: [...selected.values()]}, selected.size);
+  const off = mending(listed.queue);
   const all = data.letters.every(l => selected.has(keyText(l)));
   const box = attributes => h('label', h('input', {type: 'checkbox', ...attributes}));
   return [
     h('header', h('h2', selected.size ? `${number(selected.size)} selected` : plural(data.total, 'dead letter')),
       h('div.tools', !selected.size ? allButtons(data.total) : [
-        button('Redrive selected', mendSelected('redrive'), {icon: 'redrive', class: 'primary'}),
-        button('Delete selected', mendSelected('delete'), {icon: 'delete', class: 'danger'}),
+        button('Redrive selected', mendSelected('redrive'), {icon: 'redrive', class: 'primary', off}),
+        button('Delete selected', mendSelected('delete'), {icon: 'delete', class: 'danger', off}),
       ])),
     table('Dead letters', [
       !store.state.read_only && {

@@ -14,7 +14,7 @@ export function h(selector, ...children) {
   const node = svgTags.has(tag) ? document.createElementNS('http://www.w3.org/2000/svg', tag) : document.createElement(tag);
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
-    if (events.includes(name)) node[name] = value;
+    if (events.includes(name)) node[name] = e => void value?.(e); // a handler that returned false would cancel its event
     else if (name === 'class') classes.push(value || '');
     else if (name === 'style') node.style.cssText = value;
     else if (name === 'value' || name === 'checked' || name === 'indeterminate') (node.wanted ??= {})[name] = value;
@@ -53,3 +53,18 @@ function syncElement(old, node) {
   sync(old, node);
   for (const [name, value] of Object.entries(node.wanted ?? {})) if (old[name] !== value) old[name] = value;
 }
+
+function drop(e) {
+  e.preventDefault();
+  e.stopPropagation();
+}
+
+// A double click is one click, and a held Enter one press. The rest would act again, or on whatever
+// the first has put in its place. Controls that step or toggle take them all.
+const repeatable = e => e.target.closest('label, [type=checkbox], [data-repeatable]');
+addEventListener('click', e => {
+  if (e.target.closest('[aria-disabled=true]') || e.detail > 1 && !repeatable(e)) drop(e);
+}, {capture: true});
+addEventListener('keydown', e => {
+  if (e.key === 'Enter' && e.repeat && !e.target.matches('textarea, [data-repeatable]')) drop(e);
+}, {capture: true});

@@ -1,5 +1,5 @@
 // The drawer that shows one dead letter.
-import {mend} from './bulk.js';
+import {mend, mending} from './bulk.js';
 import {h, sync} from './dom.js';
 import {prefill} from './enqueue.js';
 import {bytes, date, jsonTokens, number} from './format.js';
@@ -8,8 +8,9 @@ import {link, Resource, store} from './store.js';
 
 const drawer = document.getElementById('drawer');
 const letter = new Resource();
+let letterQueue = '';
 
-drawer.onclick = e => e.target === drawer && drawer.close();
+drawer.addEventListener('click', e => e.target === drawer && drawer.close());
 addEventListener('hashchange', () => drawer.close());
 
 const block = (label, ...content) => h('pre', {tabindex: 0, 'aria-label': label}, content);
@@ -49,13 +50,21 @@ function actions(queue, l) {
     location.assign(link('enqueue'));
   };
   const copyable = l.body.form === 'properties' && !l.body.redacted && store.state.queues.find(q => q.name === queue).can_enqueue;
+  const off = mending(queue);
   return h('footer',
-    button('Redrive', act('redrive'), {icon: 'redrive', class: 'primary'}),
+    button('Redrive', act('redrive'), {icon: 'redrive', class: 'primary', off}),
     copyable && button('Edit a copy', copy),
-    button('Delete', act('delete'), {icon: 'delete', class: 'danger'}));
+    button('Delete', act('delete'), {icon: 'delete', class: 'danger', off}));
+}
+
+// drawLetterActions keeps the open letter's buttons in step with its queue.
+export function drawLetterActions() {
+  const footer = drawer.querySelector('footer');
+  if (drawer.open && footer && letter.data) sync(footer, actions(letterQueue, letter.data));
 }
 
 export async function openLetter(queue, row) {
+  letterQueue = queue;
   const show = () => sync(drawer, h('div', h('div.sheet', {'data-key': row.key.id},
     h('header',
       h('div', h('h2', {id: 'drawer-title'}, jobName(row.job)), h('p', classTag(row.class), ' ', h('code', row.key.id))),

@@ -13,7 +13,7 @@ const states = [
 
 function tile(queues, [field, title, meaning]) {
   const total = sum(queues, field);
-  const counted = queues.filter(q => q.history.length);
+  const counted = queues.filter(q => countsOf(q).at);
   const lacking = other => counted.filter(q => countsOf(q)[other] == null).length;
   if (!counted.length) meaning = queues.every(q => q.error) ? 'Could not be counted' : 'Counting…';
   else if (total == null) meaning = 'The service does not say';
@@ -52,7 +52,8 @@ function charts(queues, worker) {
   return h('div.charts',
     chart({
       title: 'Depth', tag: scope('queue'), format: number,
-      series: states.filter(([kind]) => kind !== 'dead').map(([kind, name]) => ({name, kind, points: depth(queues, kind)})).filter(s => s.points.length),
+      series: states.filter(([kind]) => kind !== 'dead').map(([kind, name]) => ({name, kind, points: depth(queues, kind), ended: sum(queues, kind) == null}))
+        .filter(s => s.points.length),
     }),
     worker && [
       rates('Throughput', ['Succeeded', 'good', 'succeeded']),

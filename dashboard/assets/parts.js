@@ -37,11 +37,15 @@ export const classNames = {
 
 export const icon = name => h('svg.icon', {viewBox: '0 0 24 24', 'aria-hidden': 'true'}, h('path', {d: icons[name]}));
 
-export const button = (label, onclick, {icon: name, ...attributes} = {}) =>
-  h('button.button', {type: 'button', onclick, ...attributes}, name && icon(name), label);
+// A button that is off takes no click, but unlike a disabled one it keeps the focus. One that is
+// busy is off, with a spinner.
+export const button = (label, onclick, {icon: name, busy = false, off = false, ...attributes} = {}) =>
+  h('button.button', {type: 'button', onclick, 'aria-disabled': String(busy || off), ...attributes}, busy ? h('span.spinner') : name && icon(name), label);
 
-export const iconButton = (name, label, onclick, attributes = {}) =>
-  h('button.button.quiet.square', {type: 'button', onclick, title: label, 'aria-label': label, ...attributes}, icon(name));
+export const submitButton = (label, options) => button(label, null, {type: 'submit', class: 'primary', ...options});
+
+export const iconButton = (name, label, onclick, {class: kind, ...options} = {}) =>
+  button(null, onclick, {icon: name, class: `quiet square ${kind || ''}`, title: label, 'aria-label': label, ...options});
 
 export const heading = (title, lead, ...tools) =>
   h('header.heading', h('div', h('h1', {tabindex: -1}, title), h('p', lead)), h('div.tools', tools));
@@ -85,7 +89,7 @@ export function table(label, columns, rows, rowAttributes = () => ({})) {
 }
 
 export function pager({offset, size, total}, noun, go) {
-  const step = (name, label, to, possible) => iconButton(name, label, () => possible && go(to), {'aria-disabled': String(!possible)});
+  const step = (name, label, to, possible) => iconButton(name, label, () => go(to), {off: !possible, 'data-repeatable': true});
   return h('nav.pager', {'aria-label': 'Pages'},
     h('span', `${number(offset + 1)}–${number(Math.min(offset + size, total))} of ${noun}`),
     total > size && [step('previous', 'Previous page', offset - size, offset > 0), step('next', 'Next page', offset + size, offset + size < total)]);

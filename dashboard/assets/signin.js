@@ -1,17 +1,19 @@
+import {attempt, pending} from './actions.js';
 import {h} from './dom.js';
 import {sentence} from './format.js';
-import {notice} from './parts.js';
-import {pollNow, post, render} from './store.js';
+import {notice, submitButton} from './parts.js';
+import {pollNow, post} from './store.js';
 
 let refused = null;
 
-async function submit(e) {
+function submit(e) {
   e.preventDefault();
   const input = e.target.elements.token;
-  refused = await post('sign-in', {token: input.value}).then(() => null, error => error);
-  input.select();
-  render();
-  pollNow();
+  attempt('sign-in', async () => {
+    refused = await post('sign-in', {token: input.value}).then(() => null, error => error);
+    if (refused) input.select();
+    else await pollNow();
+  });
 }
 
 export const signIn = () => h('main.gate', {'data-key': 'sign-in'}, h('form.card.padded', {method: 'post', onsubmit: submit},
@@ -21,4 +23,4 @@ export const signIn = () => h('main.gate', {'data-key': 'sign-in'}, h('form.card
     h('input', {id: 'token', type: 'password', required: true, autofocus: true, autocomplete: 'current-password'}),
     h('small', 'The one that this dashboard was started with.')),
   h('div.notices', refused && notice('bad', sentence(refused.message))),
-  h('button.button.primary', {type: 'submit'}, 'Sign in')));
+  submitButton(pending('sign-in') ? 'Signing in…' : 'Sign in', {busy: pending('sign-in')})));

@@ -10,9 +10,10 @@ export const store = {
 
 export const now = () => Date.now() + store.skew;
 export const render = () => dispatchEvent(new Event('millrace-render'));
-export const pollNow = () => dispatchEvent(new Event('millrace-poll'));
+export const pollNow = () => new Promise(done => dispatchEvent(new CustomEvent('millrace-poll', {detail: done})));
 
-export const countsOf = queue => queue.history.at(-1) ?? {};
+// countsOf is a queue's latest counts. It has none if the latest try failed.
+export const countsOf = queue => !queue.error && queue.history.at(-1) || {};
 
 // sum adds up one count of several queues. It is null if none can tell.
 export function sum(queues, field) {

@@ -1,8 +1,9 @@
 // The pages about this process: its job types, running jobs and schedules.
+import {attempt, pending} from './actions.js';
 import {h} from './dom.js';
-import {date, duration, number, percent, plural, sentence} from './format.js';
-import {button, confirm, empty, failure, heading, jobName, loading, meter, notice, noWorker, scope, table, time} from './parts.js';
-import {now, pollNow, post, render, Resource, store} from './store.js';
+import {date, duration, number, percent, plural} from './format.js';
+import {button, confirm, empty, failure, heading, jobName, loading, meter, noWorker, scope, table, time} from './parts.js';
+import {now, post, Resource, store} from './store.js';
 
 const events = [
   ['dead_lettered', 'Dead-lettered'], ['bad_messages', 'Bad messages'], ['unknown_jobs', 'Unknown jobs'], ['deleted', 'Deleted by a rule'],
@@ -62,15 +63,14 @@ export const running = {
 };
 
 const statuses = new Resource();
-let outcome = null;
 
-async function runNow({name, job}) {
-  if (!await confirm({title: `Run ${name} now?`, text: `This enqueues one ${job} job. The schedule’s own times stay as they are.`, action: 'Run now'})) return;
-  outcome = await post('run-schedule', {name}).then(
-    ({id}) => ['good', `Enqueued ${job} with ID ${id}.`],
-    error => ['bad', sentence(error.message)]);
-  render();
-  pollNow();
+function runButton({name, job}) {
+  const action = `run ${name}`;
+  const run = async () => {
+    if (!await confirm({title: `Run ${name} now?`, text: `This enqueues one ${job} job. The schedule’s own times stay as they are.`, action: 'Run now'})) return;
+    attempt(action, () => post('run-schedule', {name}).then(({id}) => `Enqueued ${job} with ID ${id}.`));
+  };
+  return button(pending(action) ? 'Enqueuing…' : 'Run now', run, {icon: 'running', busy: pending(action), 'aria-label': `Run ${name} now`});
 }
 
 function scheduleTable() {
@@ -83,17 +83,15 @@ function scheduleTable() {
     {title: 'Job', cell: s => s.job},
     {title: 'Last run', cell: s => s.last ? time(s.last) : h('span.muted', 'None known')},
     {title: 'Next run', kind: 'wide', cell: s => [time(s.next), s.next > 0 && h('small', date(s.next))]},
-    !store.state.read_only && {head: h('span.unseen', 'Actions'), kind: 'actions', cell: s => button('Run now', () => runNow(s), {icon: 'running', 'aria-label': `Run ${s.name} now`})},
+    !store.state.read_only && {head: h('span.unseen', 'Actions'), kind: 'actions', cell: runButton},
   ], data, s => ({'data-key': s.name}));
 }
 
 export const schedules = {
   title: 'Schedules',
-  enter: () => outcome = null,
   poll: () => statuses.loading || statuses.load('schedules'),
   view: () => [
     heading('Schedules', 'Jobs that are enqueued by the clock.'),
-    h('div.notices', {role: 'status'}, outcome && notice(...outcome)),
     h('section.card', scheduleTable()),
   ],
 };
