@@ -16,7 +16,6 @@ import (
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
-	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 
 	"github.com/millrace/millrace/queue"
 )
@@ -60,22 +59,23 @@ type Endpoint struct {
 	Credential azcore.TokenCredential
 }
 
-// FromEnv reads AZURE_STORAGE_CONNECTION_STRING, or else AZURE_STORAGE_ACCOUNT with
-// AZURE_STORAGE_KEY, AZURE_STORAGE_SAS_TOKEN or, failing both, the default Entra identity.
-func FromEnv() (Account, error) {
+// FromEnv reads AZURE_STORAGE_CONNECTION_STRING. Failing that, it reads AZURE_STORAGE_ACCOUNT and
+// AZURE_STORAGE_SERVICE_ENDPOINT, with AZURE_STORAGE_KEY, AZURE_STORAGE_SAS_TOKEN or, failing both,
+// the default Entra identity.
+func FromEnv(service Service) (Account, error) {
 	get := func(name string) string { return strings.TrimSpace(os.Getenv("AZURE_STORAGE_" + name)) }
 	if s := get("CONNECTION_STRING"); s != "" {
 		return Account{ConnectionString: s}, nil
 	}
-	a := Account{Name: get("ACCOUNT"), Key: get("KEY")}
-	if a.Name == "" {
+	a := Account{Name: get("ACCOUNT"), URL: service.beside(get("SERVICE_ENDPOINT")), Key: get("KEY")}
+	if a.Name == "" && a.URL == "" {
 		return Account{}, queue.Permanent(errors.New("no storage account is set: set AZURE_STORAGE_CONNECTION_STRING or AZURE_STORAGE_ACCOUNT"))
 	}
 	if a.Key == "" {
 		a.SAS = get("SAS_TOKEN")
 	}
-	if a.Key == "" && a.SAS == "" {
-		credential, err := azidentity.NewDefaultAzureCredential(nil)
+	if a.Key == "" && a.SAS == "" && !strings.Contains(a.URL, "?") {
+		credential, err := DefaultCredential(a.URL)
 		if err != nil {
 			return Account{}, queue.Permanent(Error(err))
 		}

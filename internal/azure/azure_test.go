@@ -61,10 +61,10 @@ func TestResolveNamesTheCauseAndNoValue(t *testing.T) {
 
 func TestFromEnv(t *testing.T) {
 	set := func(name, value string) { t.Setenv("AZURE_STORAGE_"+name, value) }
-	for _, name := range []string{"CONNECTION_STRING", "ACCOUNT", "KEY", "SAS_TOKEN"} {
+	for _, name := range []string{"CONNECTION_STRING", "ACCOUNT", "SERVICE_ENDPOINT", "KEY", "SAS_TOKEN"} {
 		set(name, "")
 	}
-	_, err := FromEnv()
+	_, err := FromEnv(Queue)
 	require.ErrorContains(t, err, "set AZURE_STORAGE_CONNECTION_STRING")
 
 	set("ACCOUNT", "acme\r\n")
@@ -77,10 +77,46 @@ func TestFromEnv(t *testing.T) {
 		{"CONNECTION_STRING", Account{ConnectionString: "x"}},
 	} {
 		set(step.name, "x")
-		got, err := FromEnv()
+		got, err := FromEnv(Queue)
 		require.NoError(t, err)
 		assert.Equal(t, step.want, got)
 	}
+}
+
+func TestOneEndpointInTheEnvironmentServesQueuesAndBlobs(t *testing.T) {
+	for name, value := range map[string]string{"CONNECTION_STRING": "", "ACCOUNT": "acme", "KEY": "a2V5"} {
+		t.Setenv("AZURE_STORAGE_"+name, value)
+	}
+	for _, c := range []struct{ set, queue, blob string }{
+		{"https://acme.blob.core.usgovcloudapi.net/", "https://acme.queue.core.usgovcloudapi.net/", "https://acme.blob.core.usgovcloudapi.net/"},
+		{"https://blob.queue.core.chinacloudapi.cn", "https://blob.queue.core.chinacloudapi.cn", "https://blob.blob.core.chinacloudapi.cn"},
+		{"https://acme.z12.blob.storage.azure.net", "https://acme.z12.queue.storage.azure.net", "https://acme.z12.blob.storage.azure.net"},
+		{"http://127.0.0.1:1/a.blob.b", "http://127.0.0.1:1/a.blob.b", "http://127.0.0.1:1/a.blob.b"},
+	} {
+		t.Setenv("AZURE_STORAGE_SERVICE_ENDPOINT", c.set)
+		for service, want := range map[Service]string{Queue: c.queue, Blob: c.blob} {
+			account, err := FromEnv(service)
+			require.NoError(t, err)
+			endpoint, err := account.Resolve(service)
+			require.NoError(t, err)
+			assert.Equal(t, want, endpoint.URL)
+		}
+	}
+}
+
+func TestAuthorityFollowsTheEndpointUnlessItIsSet(t *testing.T) {
+	t.Setenv("AZURE_AUTHORITY_HOST", "")
+	for address, want := range map[string]string{
+		"https://acme.queue.core.usgovcloudapi.net:443/": "https://login.microsoftonline.us/",
+		"ACME.servicebus.chinacloudapi.cn":               "https://login.chinacloudapi.cn/",
+		"https://acme.blob.core.windows.net":             "",
+		"https://acme.usgovcloudapi.net.example.test":    "",
+		"": "",
+	} {
+		assert.Equal(t, want, cloudOf(address).ActiveDirectoryAuthorityHost, address)
+	}
+	t.Setenv("AZURE_AUTHORITY_HOST", "https://login.example.test")
+	assert.Zero(t, cloudOf("https://acme.queue.core.usgovcloudapi.net"))
 }
 
 func answer(status int, code string) error {

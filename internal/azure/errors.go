@@ -22,11 +22,15 @@ var urlQuery = regexp.MustCompile(`(://[^\s"?]*)\?[^\s"]*`)
 
 const maxErrorRunes = 500
 
+// ErrIncomplete is a reply that reports success, but lacks what the service always sends.
+var ErrIncomplete = errors.New("the reply from Azure Storage is incomplete: if this lasts, check the endpoint and any proxy")
+
 var advice = map[string]string{
 	"AuthenticationFailed":               "check the account's name and key, or whether the SAS token has expired",
 	"InvalidAuthenticationInfo":          "check that the Entra identity is in the storage account's tenant",
 	"AuthorizationFailure":               "check the credential, and that the account's firewall admits this machine",
 	"AuthorizationPermissionMismatch":    "give the identity a data role, or the SAS token a permission, that allows this",
+	"BlobImmutableDueToPolicy":           "use a container with no immutability policy, since payloads are deleted and state is replaced",
 	"KeyBasedAuthenticationNotPermitted": "the account refuses keys, so use an Entra identity",
 }
 
@@ -75,6 +79,10 @@ func describe(err error) (text string, permanent bool) {
 	}
 	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, context.Canceled) {
 		return err.Error(), false
+	}
+	if strings.HasPrefix(err.Error(), "body download policy") {
+		// The SDK would not repeat a POST whose reply broke off, but the call may have had its effect.
+		return "the reply broke off: " + err.Error(), false
 	}
 	// The SDK marks its own refusals so, such as finding no identity or a token bound for plain HTTP.
 	_, permanent = errors.AsType[nonRetriable](err)

@@ -16,6 +16,7 @@ import (
 // the environment names it:
 // AZURE_STORAGE_CONNECTION_STRING, or else AZURE_STORAGE_ACCOUNT with AZURE_STORAGE_KEY,
 // AZURE_STORAGE_SAS_TOKEN or, failing both, the default Entra identity.
+// AZURE_STORAGE_SERVICE_ENDPOINT gives that account another address, as in a national cloud.
 type Options struct {
 	// ConnectionString holds a key or a SAS, or is UseDevelopmentStorage=true.
 	ConnectionString string
@@ -52,7 +53,7 @@ func (o *Options) client(transport azcore.ClientOptions) (_ *service.Client, err
 	case o.Client != nil, fetched:
 		return o.Client, nil
 	case !named:
-		if account, err = azure.FromEnv(); err != nil {
+		if account, err = azure.FromEnv(azure.Blob); err != nil {
 			return nil, err
 		}
 	}

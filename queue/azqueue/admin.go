@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	sdk "github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2/queueerror"
@@ -19,6 +20,9 @@ import (
 
 const externalReason = "put in the poison queue by another program, or too large to carry its reason"
 
+// clearTimeout outlasts the 30 s after which the service itself ends a call, and says so.
+const clearTimeout = time.Minute
+
 // Counts implements [queue.Admin]. The service has one figure for a queue, so Ready includes the
 // jobs that are delayed or running.
 func (q *Queue) Counts(ctx context.Context) (queue.Counts, error) {
@@ -27,19 +31,22 @@ func (q *Queue) Counts(ctx context.Context) (queue.Counts, error) {
 		return queue.Counts{}, err
 	}
 	dead, err := q.count(ctx, q.poison)
-	if azure.Denied(err) {
-		return queue.Counts{Ready: &ready}, nil
-	}
-	if err != nil && !missing(err) {
+	switch {
+	case missing(err):
+		dead = new(0)
+	case err != nil && !azure.Denied(err):
 		return queue.Counts{}, err
 	}
-	return queue.Counts{Ready: &ready, Dead: &dead}, nil
+	return queue.Counts{Ready: ready, Dead: dead}, nil
 }
 
-func (q *Queue) count(ctx context.Context, s *store) (count int, err error) {
+// count includes hidden messages. It is nil if the reply has none.
+func (q *Queue) count(ctx context.Context, s *store) (count *int, err error) {
 	err = q.persist(ctx, s, func(ctx context.Context) error {
 		properties, err := s.client.GetProperties(ctx, nil)
-		count = int(value(properties.ApproximateMessagesCount))
+		if n := properties.ApproximateMessagesCount; n != nil {
+			count = new(int(*n))
+		}
 		return err
 	})
 	return count, err
@@ -61,9 +68,11 @@ func (q *Queue) Peek(ctx context.Context, limit int) ([]queue.Message, error) {
 
 func (q *Queue) peek(ctx context.Context, s *store, limit int) (messages []*sdk.PeekedMessage, err error) {
 	err = q.persist(ctx, s, func(ctx context.Context) error {
-		response, err := s.client.PeekMessages(ctx, &sdk.PeekMessagesOptions{NumberOfMessages: new(int32(min(limit, maxReceive)))})
-		messages = response.Messages
-		return err
+		return listing(ctx, func(ctx context.Context) error {
+			response, err := s.client.PeekMessages(ctx, &sdk.PeekMessagesOptions{NumberOfMessages: new(int32(min(limit, maxReceive)))})
+			messages = response.Messages
+			return err
+		})
 	})
 	return messages, err
 }
@@ -71,7 +80,9 @@ func (q *Queue) peek(ctx context.Context, s *store, limit int) (messages []*sdk.
 // Purge implements [queue.Admin].
 func (q *Queue) Purge(ctx context.Context) error {
 	for {
-		err := q.persist(ctx, q.live, func(ctx context.Context) error {
+		err := q.persist(ctx, q.live, func(context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, clearTimeout)
+			defer cancel()
 			_, err := q.live.client.ClearMessages(ctx, nil)
 			return err
 		})

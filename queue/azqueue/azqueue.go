@@ -44,6 +44,7 @@ type Queue struct {
 	plainText    bool
 	log          *slog.Logger
 	closed       atomic.Bool
+	updates      background
 }
 
 var (
@@ -75,19 +76,19 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 		log:        cmp.Or(options.Logger, slog.Default()).With("queue", name),
 	}
 	err = retry.Do(ctx, func(ctx context.Context) error {
-		err := q.live.creating(ctx, func() error {
+		return q.live.creating(ctx, func() error {
 			_, err := q.live.client.GetProperties(ctx, nil)
 			return err
 		})
-		if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
-			return queue.Permanent(err) // at the start, this is a mistyped account
-		}
-		return err
 	})
+	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
+		err = queue.Permanent(err) // a name that stays unknown at the start is a mistyped account
+	}
 	if err != nil && !outOfScope(err) {
 		c.closeIdle()
 		return nil, err
 	}
+	q.updates.ctx, q.updates.cancel = context.WithCancel(context.Background())
 	return q, nil
 }
 
@@ -103,6 +104,7 @@ func (q *Queue) Limits() queue.Limits {
 // Close implements [queue.Queue].
 func (q *Queue) Close() error {
 	q.closed.Store(true)
+	q.updates.stop()
 	q.connection.closeIdle()
 	return nil
 }

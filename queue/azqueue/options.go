@@ -15,6 +15,7 @@ import (
 // with one of Key, SAS and Credential; or Client. With none, the environment names it:
 // AZURE_STORAGE_CONNECTION_STRING, or else AZURE_STORAGE_ACCOUNT with AZURE_STORAGE_KEY,
 // AZURE_STORAGE_SAS_TOKEN or, failing both, the default Entra identity.
+// AZURE_STORAGE_SERVICE_ENDPOINT gives that account another address, as in a national cloud.
 type Options struct {
 	// ConnectionString holds a key or a SAS, or is UseDevelopmentStorage=true.
 	ConnectionString string
@@ -63,7 +64,7 @@ func (o *Options) connect() (c connection, err error) {
 	case o.Client != nil:
 		return connection{client: o.Client, closeIdle: func() {}}, nil
 	case !named:
-		if account, err = azure.FromEnv(); err != nil {
+		if account, err = azure.FromEnv(azure.Queue); err != nil {
 			return c, err
 		}
 	}

@@ -1,11 +1,14 @@
 package azqueue
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	sdk "github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2"
 
+	"github.com/millrace/millrace/internal/azure"
 	"github.com/millrace/millrace/internal/relay"
 	"github.com/millrace/millrace/queue"
 )
@@ -14,10 +17,9 @@ import (
 type receipt struct {
 	relay.Progress
 	content
-	from *store
-	id   string
-	// pop changes with every update.
-	pop string
+	from  *store
+	id    string
+	lease *lease
 	// text is the message as received. An update overwrites it, so each sends it back.
 	text string
 	// inserted is when the service took this message, which may be a copy.
@@ -54,21 +56,31 @@ func (q *Queue) Receive(ctx context.Context, request queue.Request) (deliveries 
 func (s *store) dequeue(ctx context.Context, limit int, lease time.Duration) ([]*queue.Delivery, error) {
 	seconds := max(relay.Seconds(lease, maxHidden), 1)
 	asked := time.Now()
-	response, err := s.client.DequeueMessages(ctx, &sdk.DequeueMessagesOptions{
-		NumberOfMessages: new(int32(min(max(limit, 1), maxReceive))), VisibilityTimeout: &seconds,
+	var response sdk.DequeueMessagesResponse
+	err := listing(ctx, func(ctx context.Context) (err error) {
+		response, err = s.client.DequeueMessages(ctx, &sdk.DequeueMessagesOptions{
+			NumberOfMessages: new(int32(min(max(limit, 1), maxReceive))), VisibilityTimeout: &seconds,
+		})
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
+	// Deleting a message with no ID would clear the queue, and renewing one with no text would erase it.
+	if slices.ContainsFunc(response.Messages, func(m *sdk.DequeuedMessage) bool {
+		return value(m.MessageID) == "" || value(m.PopReceipt) == "" || m.MessageText == nil
+	}) {
+		return nil, azure.ErrIncomplete
+	}
 	deliveries := make([]*queue.Delivery, len(response.Messages))
 	for i, m := range response.Messages {
-		r := &receipt{from: s, id: value(m.MessageID), pop: value(m.PopReceipt), text: value(m.MessageText), inserted: value(m.InsertionTime)}
+		r := &receipt{from: s, id: *m.MessageID, lease: newLease(*m.PopReceipt), text: *m.MessageText, inserted: value(m.InsertionTime)}
 		r.content = parseText(r.text)
 		d := &queue.Delivery{
 			Message: r.message(r.id, r.inserted), Lease: time.Duration(seconds) * time.Second, Receipt: r,
 		}
-		if expiry := value(m.ExpirationTime); expires(expiry) && response.Date != nil {
-			r.vanishes = asked.Add(expiry.Sub(*response.Date))
+		if expiry := value(m.ExpirationTime); expires(expiry) {
+			r.vanishes = asked.Add(expiry.Sub(*cmp.Or(response.Date, &asked)))
 			// A lifetime that another program chose is kept through retries; the default is not.
 			if d.Expires.IsZero() && !hasDefaultLifetime(r.inserted, expiry) {
 				d.Expires = r.vanishes

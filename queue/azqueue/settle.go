@@ -8,8 +8,10 @@ import (
 	sdk "github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2/queueerror"
 
+	"github.com/millrace/millrace/internal/azure"
 	"github.com/millrace/millrace/internal/envelope"
 	"github.com/millrace/millrace/internal/relay"
+	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -58,7 +60,7 @@ func keepsText(s *queue.Settlement) bool {
 	return s.Delivery.InPlace || s.Action == queue.Bounce && receiptOf(s.Delivery).envelope == nil
 }
 
-func (steps) Hide(ctx context.Context, settlements []queue.Settlement) []error {
+func (q steps) Hide(ctx context.Context, settlements []queue.Settlement) []error {
 	return each(settlements, func(s *queue.Settlement, r *receipt) error {
 		limit := maxHidden
 		if !r.vanishes.IsZero() {
@@ -68,13 +70,12 @@ func (steps) Hide(ctx context.Context, settlements []queue.Settlement) []error {
 		if limit <= 0 {
 			return nil
 		}
-		response, err := r.from.client.UpdateMessage(ctx, r.id, r.pop, r.text, &sdk.UpdateMessageOptions{
-			VisibilityTimeout: new(relay.Seconds(s.Delay, limit)),
-		})
-		if err == nil {
-			r.pop = value(response.PopReceipt)
-		}
-		return r.from.describe(err)
+		options := &sdk.UpdateMessageOptions{VisibilityTimeout: new(relay.Seconds(s.Delay, limit))}
+		timeout := s.Delivery.Lease + retry.CallTimeout // a later reply would find the lease over
+		return r.from.describe(r.lease.update(ctx, &q.updates, timeout, func(ctx context.Context, pop string) (string, error) {
+			response, err := r.from.client.UpdateMessage(ctx, r.id, pop, r.text, options)
+			return value(response.PopReceipt), err
+		}))
 	})
 }
 
@@ -123,13 +124,16 @@ func (r *receipt) revived(m *queue.Message) string {
 
 func (steps) Delete(ctx context.Context, settlements []queue.Settlement) []error {
 	return each(settlements, func(_ *queue.Settlement, r *receipt) error {
-		_, err := r.from.client.DeleteMessage(ctx, r.id, r.pop, nil)
-		if r.deleting && queueerror.HasCode(err, queueerror.MessageNotFound) {
+		err := r.lease.use(ctx, func(pop string) error {
+			_, err := r.from.client.DeleteMessage(ctx, r.id, pop, nil)
+			r.deleting = r.deleting || err != nil && !queue.IsPermanent(azure.Error(err))
+			return err
+		})
+		if err == nil || r.deleting && queueerror.HasCode(err, queueerror.MessageNotFound) {
+			r.lease.end()
 			return nil
 		}
-		err = r.from.describe(err)
-		r.deleting = err != nil && !queue.IsPermanent(err)
-		return err
+		return r.from.describe(err)
 	})
 }
 

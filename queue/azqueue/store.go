@@ -1,6 +1,7 @@
 package azqueue
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"time"
@@ -54,6 +55,16 @@ func (s *store) creating(ctx context.Context, call func() error) error {
 	return s.describe(err)
 }
 
+// listing makes an SDK call whose reply lists messages. The SDK reads an empty reply, or a proxy's
+// page, as a list of none, which a drain or a walk would take for the end of the queue.
+func listing(ctx context.Context, call func(context.Context) error) error {
+	body, err := azure.Reply(ctx, call)
+	if err == nil && !bytes.Contains(body, []byte("<QueueMessagesList")) {
+		return azure.ErrIncomplete
+	}
+	return err
+}
+
 // describe turns an SDK error into the contract's.
 func (s *store) describe(err error) error {
 	switch {
@@ -61,7 +72,7 @@ func (s *store) describe(err error) error {
 		return nil
 	case missing(err) && s.mustExist:
 		return fmt.Errorf("storage queue %s: %w: %w", s.name, queue.ErrNoQueue, azure.Error(err))
-	case queueerror.HasCode(err, queueerror.MessageNotFound, queueerror.PopReceiptMismatch):
+	case staleReceipt(err):
 		return fmt.Errorf("storage queue %s: %w: %w", s.name, queue.ErrLeaseLost, azure.Error(err))
 	case queueerror.HasCode(err, queueerror.RequestBodyTooLarge, queueerror.MessageTooLarge):
 		return fmt.Errorf("storage queue %s: %w: %w", s.name, queue.ErrTooLarge, azure.Error(err))
