@@ -49,13 +49,9 @@ func (o *Options) offload(ctx context.Context, m *queue.Message) (err error) {
 		return fmt.Errorf("storing the payload: %w", err)
 	}
 	if o.Link {
-		err := retry.Do(ctx, func(ctx context.Context) (err error) {
-			p.link, err = o.Store.(Linker).Link(ctx, p.Key, lifetime)
-			return err
-		})
-		if err != nil {
+		if p.link, err = o.sign(ctx, p.Key, lifetime, m.NotBefore); err != nil {
 			_ = o.remove(context.WithoutCancel(ctx), p.Key) // the link's error says more
-			return fmt.Errorf("signing the payload's link: %w", err)
+			return err
 		}
 	}
 	o.point(m, p)
@@ -66,26 +62,26 @@ func (o *Options) offload(ctx context.Context, m *queue.Message) (err error) {
 // acknowledged would take the other's payload with it.
 func (o *Options) put(ctx context.Context, m *queue.Message) (key string, err error) {
 	fresh := uuid.NewString
-	key, unique := fresh(), true
+	key = fresh()
 	if o.Name != nil {
 		// Every key starts with the name, since rights and lifecycle rules go by prefix.
 		name := o.Name(m)
-		key, unique, fresh = name, false, func() string { return name + "." + uuid.NewString() }
+		key, fresh = name, func() string { return name + "." + uuid.NewString() }
 	}
 	if err := checkPayloadKey(key); err != nil {
 		return "", fmt.Errorf("the Name function: %w", err)
 	}
-	metadata := Metadata{MessageID: mime.QEncoding.Encode("utf-8", strings.TrimSpace(m.ID)), ValidUntil: m.Expires}
+	metadata := Metadata{MessageID: mime.QEncoding.Encode("utf-8", strings.TrimSpace(m.ID)), ValidUntil: m.Expires, RandomKey: o.Name == nil}
 	err = retry.Do(ctx, func(context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, transferTime(len(m.Body)))
 		defer cancel()
 		err := o.Store.Put(ctx, key, m.Body, metadata)
-		if !errors.Is(err, ErrExists) {
+		if !errors.Is(err, ErrExists) && (metadata.RandomKey || !errors.Is(err, queue.ErrUnsupported)) {
 			return err
 		}
-		// Under a unique key lies an earlier attempt of ours, which may not be whole.
-		if !unique || o.Store.Delete(ctx, key) != nil {
-			key, unique = fresh(), true
+		// Under a random key lies an earlier attempt of ours, which may not be whole.
+		if !metadata.RandomKey || o.Store.Delete(ctx, key) != nil {
+			key, metadata.RandomKey = fresh(), true
 		}
 		return o.Store.Put(ctx, key, m.Body, metadata)
 	})

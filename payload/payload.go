@@ -50,6 +50,7 @@ type Options struct {
 	// for the store. The store must be a [Linker].
 	Link bool
 	// LinkLifetime counts from the send. The default, 7 days, is the most that S3 and Entra allow.
+	// A link that an AWS role signs ends with the role's session.
 	LinkLifetime time.Duration
 	// LinkHeader holds the link. The default is $attachment.sas.uri.
 	LinkHeader string

@@ -21,6 +21,8 @@ import (
 // is not [queue.Permanent]. It refuses keys that [CheckKey] does. To add one, pass payload/storetest.
 type Store interface {
 	// Put stores data durably under a new key. It never replaces a payload, but returns [ErrExists].
+	// A store that cannot tell whether a key is taken returns [queue.ErrUnsupported], unless the
+	// key is a random one.
 	Put(ctx context.Context, key string, data []byte, metadata Metadata) error
 	// Get opens a payload, to be read under the same ctx, or returns [ErrNotFound]. The size is
 	// negative if the store cannot tell.
@@ -35,11 +37,14 @@ type Metadata struct {
 	MessageID string
 	// ValidUntil, unless zero, is when the job's TTL ends.
 	ValidUntil time.Time
+	// RandomKey says that the key was drawn for this payload, so that no other can have it.
+	RandomKey bool
 }
 
 // Linker is a [Store] that signs links.
 type Linker interface {
-	// Link returns an address at which anyone can read the payload, and do nothing else.
+	// Link returns an address at which anyone can read the payload, and do nothing else. It may
+	// end before the lifetime does, if the credential that signs it ends first.
 	Link(ctx context.Context, key string, lifetime time.Duration) (string, error)
 }
 

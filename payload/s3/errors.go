@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
+	"strings"
 
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 
@@ -11,9 +13,17 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
+var (
+	errIncomplete    = errors.New("the reply is incomplete: if this lasts, check the endpoint and any proxy")
+	errUnconditional = fmt.Errorf("%w: schedules and unique keys need a server that has conditional writes", queue.ErrUnsupported)
+)
+
+// deniedAction finds the action that a refusal names, which is all of its text that is safe to show.
+var deniedAction = regexp.MustCompile(`not authorized to perform: ((?:s3|kms):[A-Za-z]{1,64})`)
+
 // advice replaces the service's own text, which can quote the request's credentials.
 var advice = map[string]string{
-	"AccessDenied":                 "allow s3:PutObject, s3:GetObject and s3:DeleteObject, and s3:ListBucket to tell a missing payload from a refusal",
+	"AccessDenied":                 "allow s3:PutObject, s3:GetObject and s3:DeleteObject, and s3:ListBucket to tell a missing payload from a refusal; with a KMS key, also kms:GenerateDataKey and kms:Decrypt",
 	"InvalidAccessKeyId":           "check the AWS credentials",
 	"InvalidToken":                 "check the AWS session token",
 	"SignatureDoesNotMatch":        "check the AWS secret key",
@@ -29,6 +39,9 @@ func (s *Store) describe(err error) error {
 	}
 	response, answered := errors.AsType[*awshttp.ResponseError](err)
 	code := amazon.Code(err)
+	if answered && response.HTTPStatusCode() == http.StatusNotImplemented {
+		return fmt.Errorf("S3 bucket %s: the service answered 501: %w", s.bucket, errUnconditional)
+	}
 	if !answered || code == "" {
 		return amazon.Unanswered("S3 bucket "+s.bucket, err)
 	}
@@ -37,10 +50,16 @@ func (s *Store) describe(err error) error {
 	if amazon.Expired(code) {
 		return amazon.Error(text+": "+amazon.ExpiredAdvice, err)
 	}
-	if hint := advice[code]; hint != "" {
-		text += ": " + hint
+	throttled := strings.HasSuffix(code, "ThrottlingException") // by KMS, with the status 400
+	switch action := deniedAction.FindStringSubmatch(err.Error()); {
+	case action != nil:
+		text += ": the credentials may not do " + action[1] + ": allow it"
+	case advice[code] != "":
+		text += ": " + advice[code]
+	case strings.HasPrefix(code, "KMS.") && !throttled:
+		text += ": check that the bucket's KMS key exists and is enabled"
 	}
-	if !amazon.Refusal(status) || status == http.StatusTemporaryRedirect || status == http.StatusConflict || code == "RequestTimeout" {
+	if !amazon.Refusal(status) || status == http.StatusTemporaryRedirect || status == http.StatusConflict || code == "RequestTimeout" || throttled {
 		return amazon.Error(text, err)
 	}
 	return queue.Permanent(amazon.Error(text, err))

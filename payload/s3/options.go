@@ -18,6 +18,10 @@ type Options struct {
 	Config *aws.Config
 	// Client is the user's own client, which keeps its retry policy and stays open.
 	Client *sdk.Client
+
+	// MustExist keeps the store from creating the bucket, at Open or later. A missing one is then
+	// an error that wraps [io/fs.ErrNotExist].
+	MustExist bool
 }
 
 func (o *Options) connect(ctx context.Context) (client *sdk.Client, closeIdle func(), err error) {

@@ -6,15 +6,17 @@
 package s3
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"regexp"
+	"sync/atomic"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/google/uuid"
@@ -28,6 +30,10 @@ const (
 	// probeTimeout is short, as a store that is down must not hold up the jobs that need none.
 	probeTimeout = 5 * time.Second
 	maxLink      = 7 * 24 * time.Hour
+	// maxSession is the longest that STS grants temporary credentials.
+	maxSession = 36 * time.Hour
+	// minSession is what is assumed to be left of credentials that are still in use.
+	minSession = time.Minute
 )
 
 var legalName = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
@@ -37,19 +43,23 @@ type Store struct {
 	bucket    string
 	client    *sdk.Client
 	closeIdle func()
+	mustExist bool
+	// unconditional is set once the server has refused a conditional write and taken a plain one.
+	unconditional atomic.Bool
 }
 
-// Open returns the store in the named bucket, and creates that if the credentials allow. Wrong
-// credentials are an error, but a service that is down is not.
+// Open returns the store in the named bucket, and creates that if the credentials and
+// [Options.MustExist] allow. Wrong credentials are an error, but a service that is down is not.
 func Open(ctx context.Context, bucket string, options *Options) (*Store, error) {
 	if !legalName.MatchString(bucket) {
 		return nil, queue.Permanent(errors.New("a bucket's name must be 3 to 63 lowercase letters and digits, with dots or hyphens between them"))
 	}
-	client, closeIdle, err := cmp.Or(options, &Options{}).connect(ctx)
+	options = cmp.Or(options, &Options{})
+	client, closeIdle, err := options.connect(ctx)
 	if err != nil {
 		return nil, queue.Permanent(err)
 	}
-	s := &Store{bucket, client, closeIdle}
+	s := &Store{bucket: bucket, client: client, closeIdle: closeIdle, mustExist: options.MustExist}
 	if err := s.probe(ctx); err != nil {
 		closeIdle()
 		return nil, err
@@ -76,7 +86,22 @@ func (s *Store) probe(parent context.Context) error {
 	return parent.Err()
 }
 
+// creating makes an SDK call, and if the bucket is missing creates it and makes the call again.
+func (s *Store) creating(ctx context.Context, call func() error) error {
+	err := call()
+	if amazon.Code(err) == "NoSuchBucket" {
+		if err := s.create(ctx); err != nil {
+			return err
+		}
+		err = call()
+	}
+	return s.describe(err)
+}
+
 func (s *Store) create(ctx context.Context) error {
+	if s.mustExist {
+		return queue.Permanent(fmt.Errorf("S3 bucket %s: no such bucket: %w", s.bucket, fs.ErrNotExist))
+	}
 	input := &sdk.CreateBucketInput{Bucket: &s.bucket}
 	// The first region is the default, and is refused if it is named.
 	if region := s.client.Options().Region; region != "us-east-1" {
@@ -91,37 +116,6 @@ func (s *Store) create(ctx context.Context) error {
 
 // Bucket implements [payload.Bucket].
 func (s *Store) Bucket() string { return s.bucket }
-
-// Put implements [payload.Store].
-func (s *Store) Put(ctx context.Context, key string, data []byte, metadata payload.Metadata) error {
-	if err := payload.CheckKey(key); err != nil {
-		return err
-	}
-	fields := map[string]string{}
-	if metadata.MessageID != "" {
-		fields["message-id"] = metadata.MessageID
-	}
-	if !metadata.ValidUntil.IsZero() {
-		fields["valid-until"] = metadata.ValidUntil.UTC().Format(time.RFC3339)
-	}
-	upload := func() error {
-		_, err := s.client.PutObject(ctx, &sdk.PutObjectInput{
-			Bucket: &s.bucket, Key: &key, Body: bytes.NewReader(data), Metadata: fields, IfNoneMatch: new("*"),
-		})
-		return err
-	}
-	err := upload()
-	if amazon.Code(err) == "NoSuchBucket" {
-		if err := s.create(ctx); err != nil {
-			return err
-		}
-		err = upload()
-	}
-	if amazon.Code(err) == "PreconditionFailed" {
-		return payload.ErrExists
-	}
-	return s.describe(err)
-}
 
 // Get implements [payload.Store].
 func (s *Store) Get(ctx context.Context, key string) (io.ReadCloser, int64, error) {
@@ -155,7 +149,8 @@ func gone(err error) bool {
 	return code == "NoSuchKey" || code == "NoSuchBucket"
 }
 
-// Link implements [payload.Linker]. A link never outlives the credentials that signed it.
+// Link implements [payload.Linker]. S3 ends a link with the credentials that signed it, so one that
+// temporary credentials sign gets no longer a lifetime than they have left.
 func (s *Store) Link(ctx context.Context, key string, lifetime time.Duration) (string, error) {
 	if err := payload.CheckKey(key); err != nil {
 		return "", err
@@ -163,7 +158,24 @@ func (s *Store) Link(ctx context.Context, key string, lifetime time.Duration) (s
 	if lifetime > maxLink {
 		return "", queue.Permanent(errors.New("links to S3 last at most 7 days: lower LinkLifetime"))
 	}
-	request, err := sdk.NewPresignClient(s.client).PresignGetObject(ctx, &sdk.GetObjectInput{Bucket: &s.bucket, Key: &key}, sdk.WithPresignExpires(lifetime))
+	provider := s.client.Options().Credentials
+	if provider == nil {
+		return "", queue.Permanent(errors.New("signing a link needs AWS credentials"))
+	}
+	credentials, err := provider.Retrieve(ctx)
+	if err != nil {
+		return "", s.describe(err)
+	}
+	switch {
+	case credentials.CanExpire:
+		lifetime = min(lifetime, max(time.Until(credentials.Expires), minSession))
+	case credentials.SessionToken != "":
+		lifetime = min(lifetime, maxSession)
+	}
+	same := sdk.WithPresignClientFromClientOptions(func(o *sdk.Options) {
+		o.Credentials = aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) { return credentials, nil })
+	})
+	request, err := sdk.NewPresignClient(s.client).PresignGetObject(ctx, &sdk.GetObjectInput{Bucket: &s.bucket, Key: &key}, same, sdk.WithPresignExpires(lifetime))
 	if err != nil {
 		return "", s.describe(err)
 	}

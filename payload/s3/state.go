@@ -1,7 +1,6 @@
 package s3
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"iter"
@@ -17,7 +16,7 @@ import (
 
 // State returns the shared state of the named queue, which lives under .millrace-state/. Everyone
 // who uses the queue gives the same name. The credentials need s3:GetObject, s3:PutObject,
-// s3:DeleteObject and s3:ListBucket.
+// s3:DeleteObject and s3:ListBucket, and the server must have conditional writes.
 func (s *Store) State(queueName string) state.Store {
 	return objectstate.New(stateObjects{s}, queueName)
 }
@@ -34,24 +33,24 @@ func (o stateObjects) Get(ctx context.Context, key string) (state.Entry, error) 
 		return state.Entry{}, o.store.describe(err)
 	}
 	defer object.Body.Close()
+	if object.ETag == nil {
+		return state.Entry{}, o.store.describe(errIncomplete)
+	}
 	value, err := io.ReadAll(object.Body)
-	return state.Entry{Value: value, Version: aws.ToString(object.ETag)}, o.store.describe(err)
+	return state.Entry{Value: value, Version: *object.ETag}, o.store.describe(err)
 }
 
-func (o stateObjects) Swap(ctx context.Context, key, version string, value []byte) (string, error) {
-	next, err := o.write(ctx, key, version, value)
-	if amazon.Code(err) == "NoSuchBucket" {
-		if err := o.store.create(ctx); err != nil {
-			return "", err
-		}
+func (o stateObjects) Swap(ctx context.Context, key, version string, value []byte) (next string, err error) {
+	err = o.store.creating(ctx, func() (err error) {
 		next, err = o.write(ctx, key, version, value)
-	}
+		return err
+	})
 	switch amazon.Code(err) {
 	// S3 answers 412 to a stale ETag, 409 to a write that raced another, and 404 if the object is gone.
 	case "PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey":
 		return "", state.ErrConflict
 	}
-	return next, o.store.describe(err)
+	return next, err
 }
 
 func (o stateObjects) write(ctx context.Context, key, version string, value []byte) (string, error) {
@@ -59,7 +58,8 @@ func (o stateObjects) write(ctx context.Context, key, version string, value []by
 		_, err := o.store.client.DeleteObject(ctx, &sdk.DeleteObjectInput{Bucket: &o.store.bucket, Key: &key, IfMatch: &version})
 		return "", err
 	}
-	input := &sdk.PutObjectInput{Bucket: &o.store.bucket, Key: &key, Body: bytes.NewReader(value), IfMatch: &version}
+	input := o.store.upload(key, value)
+	input.IfMatch = &version
 	if version == "" {
 		input.IfMatch, input.IfNoneMatch = nil, new("*")
 	}
@@ -67,15 +67,21 @@ func (o stateObjects) write(ctx context.Context, key, version string, value []by
 	if err != nil {
 		return "", err
 	}
-	return aws.ToString(object.ETag), nil
+	if object.ETag == nil {
+		return "", errIncomplete
+	}
+	return *object.ETag, nil
 }
 
 func (o stateObjects) Keys(ctx context.Context, prefix string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		for pages := sdk.NewListObjectsV2Paginator(o.store.client, &sdk.ListObjectsV2Input{Bucket: &o.store.bucket, Prefix: &prefix}); pages.HasMorePages(); {
+		for input := (&sdk.ListObjectsV2Input{Bucket: &o.store.bucket, Prefix: &prefix}); ; {
 			var page *sdk.ListObjectsV2Output
 			err := retry.Do(ctx, func(ctx context.Context) (err error) {
-				page, err = pages.NextPage(ctx)
+				// The SDK reads an empty reply as a last page with no objects.
+				if page, err = o.store.client.ListObjectsV2(ctx, input); err == nil && page.IsTruncated == nil {
+					err = errIncomplete
+				}
 				return o.store.describe(err)
 			})
 			if err != nil {
@@ -88,6 +94,9 @@ func (o stateObjects) Keys(ctx context.Context, prefix string) iter.Seq2[string,
 				if !yield(aws.ToString(object.Key), nil) {
 					return
 				}
+			}
+			if input.ContinuationToken = page.NextContinuationToken; !*page.IsTruncated || aws.ToString(input.ContinuationToken) == "" {
+				return
 			}
 		}
 	}
