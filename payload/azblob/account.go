@@ -19,18 +19,24 @@ const (
 	refreshAgain = 10 * time.Second
 )
 
+// connection is a client, with the account's key if the client was made from one here.
+type connection struct {
+	*service.Client
+	key *service.SharedKeyCredential
+}
+
 // account holds the client, which changes if the connection string rotates.
 type account struct {
 	transport azcore.ClientOptions
 	fetch     func(context.Context) (string, error) // nil if the client is fixed
 
 	lock      *semaphore.Weighted // held during a fetch, so waiting must heed a context
-	client    *service.Client
+	client    *connection
 	refreshAt time.Time
 }
 
 // do makes a call, and once more if it is refused and a new connection string can be had.
-func (a *account) do(ctx context.Context, call func(*service.Client) error) error {
+func (a *account) do(ctx context.Context, call func(*connection) error) error {
 	client, err := a.current(ctx, nil)
 	if err != nil {
 		return err
@@ -45,7 +51,7 @@ func (a *account) do(ctx context.Context, call func(*service.Client) error) erro
 }
 
 // current returns a client other than the refused one.
-func (a *account) current(ctx context.Context, refused *service.Client) (*service.Client, error) {
+func (a *account) current(ctx context.Context, refused *connection) (*connection, error) {
 	if a.fetch == nil {
 		return a.client, nil
 	}
@@ -57,10 +63,10 @@ func (a *account) current(ctx context.Context, refused *service.Client) (*servic
 	if usable && time.Now().Before(a.refreshAt) {
 		return a.client, nil
 	}
-	var client *service.Client
+	var client *connection
 	text, err := a.fetch(ctx)
 	if err == nil {
-		client, err = newClient(azure.Account{ConnectionString: text}, a.transport)
+		client, err = connect(azure.Account{ConnectionString: text}, a.transport)
 	}
 	switch {
 	case err == nil:

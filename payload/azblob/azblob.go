@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"regexp"
 	"strings"
 	"time"
@@ -22,7 +23,6 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/bloberror"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blockblob"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
-	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/service"
 	"github.com/google/uuid"
 	"golang.org/x/sync/semaphore"
 
@@ -39,16 +39,18 @@ var legalName = regexp.MustCompile(`^[a-z0-9]+(-[a-z0-9]+)*$`)
 // Store is a container. It implements [payload.Store] and [payload.Linker].
 type Store struct {
 	name       string
+	mustExist  bool
 	account    account
 	delegation delegation
 	closeIdle  func()
 }
 
 // Open returns the store in the named container, by default attachments, and creates that if the
-// credential allows. A wrong credential is an error, but a service that is down is not.
+// credential and [Options.MustExist] allow. A wrong credential is an error, but a service that is
+// down is not.
 func Open(ctx context.Context, containerName string, options *Options) (*Store, error) {
 	options = cmp.Or(options, &Options{})
-	s := &Store{name: cmp.Or(containerName, "attachments")}
+	s := &Store{name: cmp.Or(containerName, "attachments"), mustExist: options.MustExist}
 	if len(s.name) < 3 || len(s.name) > 63 || !legalName.MatchString(s.name) {
 		return nil, queue.Permanent(errors.New("a container's name must be 3 to 63 lowercase letters and digits, with single hyphens between them"))
 	}
@@ -72,7 +74,7 @@ func (s *Store) probe(parent context.Context) error {
 	err := s.call(ctx, func(c *container.Client) error {
 		_, err := c.NewBlobClient(uuid.NewString()).GetProperties(ctx, nil)
 		if bloberror.HasCode(err, bloberror.ContainerNotFound) {
-			return create(ctx, c)
+			return s.create(ctx, c)
 		}
 		// A producer's credential may be for writing only.
 		if bloberror.HasCode(err, bloberror.BlobNotFound, bloberror.AuthorizationPermissionMismatch) {
@@ -86,7 +88,10 @@ func (s *Store) probe(parent context.Context) error {
 	return parent.Err()
 }
 
-func create(ctx context.Context, c *container.Client) error {
+func (s *Store) create(ctx context.Context, c *container.Client) error {
+	if s.mustExist {
+		return queue.Permanent(fmt.Errorf("no such container: %w", fs.ErrNotExist))
+	}
 	_, err := c.Create(ctx, nil)
 	if err == nil || bloberror.HasCode(err, bloberror.ContainerAlreadyExists) {
 		return nil
@@ -100,7 +105,7 @@ func (e *createError) Unwrap() error { return e.error }
 
 // call gives do the container, and turns the SDK's error into the contract's.
 func (s *Store) call(ctx context.Context, do func(*container.Client) error) error {
-	return s.describe(s.account.do(ctx, func(client *service.Client) error { return do(client.NewContainerClient(s.name)) }))
+	return s.describe(s.account.do(ctx, func(client *connection) error { return do(client.NewContainerClient(s.name)) }))
 }
 
 func (s *Store) describe(err error) error {
@@ -130,7 +135,7 @@ func (s *Store) Put(ctx context.Context, key string, data []byte, metadata paylo
 		if err := upload(); !bloberror.HasCode(err, bloberror.ContainerNotFound) {
 			return err
 		}
-		if err := create(ctx, c); err != nil {
+		if err := s.create(ctx, c); err != nil {
 			return err
 		}
 		return upload()

@@ -38,10 +38,14 @@ type Options struct {
 
 	// Client is the user's own client, which keeps its retry policy and stays open.
 	Client *service.Client
+
+	// MustExist keeps the store from creating the container, at Open or later. A missing one is
+	// then an error that wraps [io/fs.ErrNotExist].
+	MustExist bool
 }
 
 // client returns the client that the options fix, or nil if they leave it to ConnectionStringFunc.
-func (o *Options) client(transport azcore.ClientOptions) (_ *service.Client, err error) {
+func (o *Options) client(transport azcore.ClientOptions) (_ *connection, err error) {
 	account := azure.Account{
 		ConnectionString: o.ConnectionString, Name: o.Account, URL: o.ServiceURL,
 		Key: o.Key, SAS: o.SAS, Credential: o.Credential,
@@ -50,32 +54,33 @@ func (o *Options) client(transport azcore.ClientOptions) (_ *service.Client, err
 	switch {
 	case named && fetched, o.Client != nil && (named || fetched):
 		return nil, queue.Permanent(errors.New("give only one of an account, a connection string function and a client"))
-	case o.Client != nil, fetched:
-		return o.Client, nil
+	case o.Client != nil:
+		return &connection{Client: o.Client}, nil
+	case fetched:
+		return nil, nil
 	case !named:
 		if account, err = azure.FromEnv(azure.Blob); err != nil {
 			return nil, err
 		}
 	}
-	return newClient(account, transport)
+	return connect(account, transport)
 }
 
-func newClient(account azure.Account, transport azcore.ClientOptions) (client *service.Client, err error) {
+func connect(account azure.Account, transport azcore.ClientOptions) (*connection, error) {
 	endpoint, err := account.Resolve(azure.Blob)
 	if err != nil {
 		return nil, err
 	}
-	options := &service.ClientOptions{ClientOptions: transport}
+	c, options := &connection{}, &service.ClientOptions{ClientOptions: transport}
 	switch {
 	case endpoint.Credential != nil:
-		client, err = service.NewClient(endpoint.URL, endpoint.Credential, options)
+		c.Client, err = service.NewClient(endpoint.URL, endpoint.Credential, options)
 	case endpoint.Key != "":
-		var key *service.SharedKeyCredential
-		if key, err = service.NewSharedKeyCredential(endpoint.Name, endpoint.Key); err == nil {
-			client, err = service.NewClientWithSharedKeyCredential(endpoint.URL, key, options)
+		if c.key, err = service.NewSharedKeyCredential(endpoint.Name, endpoint.Key); err == nil {
+			c.Client, err = service.NewClientWithSharedKeyCredential(endpoint.URL, c.key, options)
 		}
 	default:
-		client, err = service.NewClientWithNoCredential(endpoint.URL, options)
+		c.Client, err = service.NewClientWithNoCredential(endpoint.URL, options)
 	}
-	return client, queue.Permanent(azure.Error(err))
+	return c, queue.Permanent(azure.Error(err))
 }

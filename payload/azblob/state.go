@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -12,6 +13,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/bloberror"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
 
+	"github.com/millrace/millrace/internal/azure"
 	"github.com/millrace/millrace/internal/objectstate"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/state"
@@ -33,7 +35,9 @@ func (b stateBlobs) Get(ctx context.Context, key string) (entry state.Entry, err
 		if err != nil {
 			return err
 		}
-		entry.Version = string(*properties.ETag)
+		if entry.Version, err = versionOf(properties.ETag); err != nil {
+			return err
+		}
 		for name, text := range properties.Metadata {
 			if strings.EqualFold(name, valueField) {
 				entry.Value, _ = base64.StdEncoding.DecodeString(*text) // a damaged value can still be replaced
@@ -61,13 +65,13 @@ func (b stateBlobs) Swap(ctx context.Context, key, version string, value []byte)
 		options := &appendblob.CreateOptions{AccessConditions: access, Metadata: map[string]*string{valueField: new(base64.StdEncoding.EncodeToString(value))}}
 		created, err := c.NewAppendBlobClient(key).Create(ctx, options)
 		if bloberror.HasCode(err, bloberror.ContainerNotFound) {
-			if err := create(ctx, c); err != nil {
+			if err := b.store.create(ctx, c); err != nil {
 				return err
 			}
 			created, err = c.NewAppendBlobClient(key).Create(ctx, options)
 		}
 		if err == nil {
-			next = string(*created.ETag)
+			next, err = versionOf(created.ETag)
 		}
 		return err
 	})
@@ -77,6 +81,13 @@ func (b stateBlobs) Swap(ctx context.Context, key, version string, value []byte)
 	return next, err
 }
 
+func versionOf(tag *azcore.ETag) (string, error) {
+	if tag == nil {
+		return "", azure.ErrIncomplete
+	}
+	return string(*tag), nil
+}
+
 func (b stateBlobs) Keys(ctx context.Context, prefix string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		for marker := (*string)(nil); ; {
@@ -84,6 +95,9 @@ func (b stateBlobs) Keys(ctx context.Context, prefix string) iter.Seq2[string, e
 			err := retry.Do(ctx, func(ctx context.Context) error {
 				return b.store.call(ctx, func(c *container.Client) (err error) {
 					page, err = c.NewListBlobsFlatPager(&container.ListBlobsFlatOptions{Prefix: &prefix, Marker: marker}).NextPage(ctx)
+					if err == nil && (page.Segment == nil || slices.ContainsFunc(page.Segment.BlobItems, unnamed)) {
+						return azure.ErrIncomplete
+					}
 					return err
 				})
 			})
@@ -104,3 +118,5 @@ func (b stateBlobs) Keys(ctx context.Context, prefix string) iter.Seq2[string, e
 		}
 	}
 }
+
+func unnamed(item *container.BlobItem) bool { return item.Name == nil }
