@@ -3,6 +3,8 @@ package job
 import (
 	"encoding/json"
 	"reflect"
+
+	"github.com/millrace/millrace/internal/jobfield"
 )
 
 // binder binds properties to one job type. It is encoding/json that sets every value; properties
@@ -12,24 +14,35 @@ type binder struct {
 	value reflect.Type // job, or what it points to
 	// untyped reports that a property can land in an interface.
 	untyped bool
+	shape   *shape
 }
 
-func newBinder(job reflect.Type) *binder {
+// newBinder takes the job that a factory made, or nil if there is no factory.
+func newBinder(job reflect.Type, made Job) *binder {
 	value := job
 	if job.Kind() == reflect.Pointer {
 		value = job.Elem()
 	}
-	return &binder{job: job, value: value, untyped: reachesInterface(value, map[reflect.Type]bool{})}
+	b := &binder{job: job, value: value, untyped: reachesInterface(value, map[reflect.Type]bool{}), shape: shapeOf(value)}
+	b.shape.register(reflect.Indirect(reflect.ValueOf(made)))
+	return b
 }
 
 // bind decodes properties over a copy of template, or over the zero job if that is nil.
 func (b *binder) bind(template Job, properties []byte) (Job, error) {
+	if template != nil && b.shape != nil && b.shape.hasDependency {
+		if !json.Valid(properties) {
+			return nil, errSyntax
+		}
+		made := reflect.Indirect(reflect.ValueOf(template))
+		properties = b.shape.spareDependencies(nil, &cursor{data: properties}, made, b.shape.decodesItself)
+	}
 	pointer, err := b.decode(template, properties)
 	if err != nil {
 		if !json.Valid(properties) {
 			return nil, errSyntax
 		}
-		if decodesItself(b.value) {
+		if jobfield.DecodesItself(b.value) {
 			return nil, err
 		}
 		if properties, err = tighten(properties, b.value); err != nil {

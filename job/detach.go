@@ -1,6 +1,10 @@
 package job
 
-import "reflect"
+import (
+	"reflect"
+
+	"github.com/millrace/millrace/internal/jobfield"
+)
 
 // detach copies every part of v that decoding the value at the cursor would write to in place, so
 // that a message cannot reach what a factory shares between its jobs. The rest stays shared.
@@ -8,7 +12,7 @@ func detach(c *cursor, v reflect.Value) {
 	switch {
 	case v.IsZero() || !holdsReferences(v.Type()):
 		c.value()
-	case decodesItself(v.Type()) && c.peek() != 'n':
+	case jobfield.DecodesItself(v.Type()) && c.peek() != 'n':
 		// Its method may reuse memory that we cannot copy, as big.Int's does.
 		v.SetZero()
 		c.value()
@@ -93,7 +97,7 @@ func ownField(v reflect.Value, f *field) (reflect.Value, bool) {
 		}
 		if v = v.Field(i); !v.CanSet() {
 			// An embedded type is unexported, yet encoding/json writes through it.
-			v = reflect.NewAt(v.Type(), v.Addr().UnsafePointer()).Elem()
+			v = jobfield.Open(v)
 		}
 	}
 	return v, true

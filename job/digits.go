@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"reflect"
 	"strconv"
+
+	"github.com/millrace/millrace/internal/jobfield"
 )
 
 // Up to maxExact, which has exactDigits digits, a float64 holds every integer.
@@ -17,7 +19,7 @@ const (
 func keepDigits(c *cursor, v reflect.Value) {
 	kind := v.Kind()
 	switch first := c.peek(); {
-	case !v.IsValid() || decodesItself(v.Type()):
+	case !v.IsValid() || jobfield.DecodesItself(v.Type()):
 		c.value()
 	case kind == reflect.Pointer:
 		keepDigits(c, v.Elem())
@@ -66,7 +68,7 @@ func keepDigitsAt(c *cursor, m reflect.Value, text string) {
 
 // mapKey returns the key of type t that encoding/json makes of text.
 func mapKey(t reflect.Type, text string) (reflect.Value, bool) {
-	if t.Kind() == reflect.String && !decodesItself(t) {
+	if t.Kind() == reflect.String && !jobfield.DecodesItself(t) {
 		return reflect.ValueOf(text).Convert(t), true
 	}
 	probe := reflect.New(reflect.MapOf(t, reflect.TypeFor[bool]()))
@@ -104,7 +106,7 @@ func hasLongNumber(data []byte) bool {
 }
 
 func reachesInterface(t reflect.Type, seen map[reflect.Type]bool) bool {
-	if seen[t] || decodesItself(t) {
+	if seen[t] || jobfield.DecodesItself(t) {
 		return false
 	}
 	seen[t] = true

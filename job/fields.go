@@ -2,10 +2,9 @@ package job
 
 import (
 	"bytes"
-	"encoding"
-	"encoding/json"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"unicode"
@@ -18,6 +17,7 @@ type field struct {
 	typ   reflect.Type
 	// tagged reports that a tag gave the name, and quoted that it has the ",string" option.
 	tagged, quoted bool
+	options        []string
 }
 
 // in returns the field of v, or the zero Value if it lies behind a nil embedded pointer.
@@ -26,18 +26,28 @@ func (f *field) in(v reflect.Value) reflect.Value {
 	return value
 }
 
+// alone returns a struct type of only this field.
+func (f *field) alone() reflect.Type {
+	tag := "json:" + strconv.Quote(f.name+","+strings.Join(f.options, ","))
+	return reflect.StructOf([]reflect.StructField{{Name: "V", Type: f.typ, Tag: reflect.StructTag(tag)}})
+}
+
 type fields []field
 
-// find returns the field that key sets: the one so named, or else the first that differs in case.
+// index returns the field that key sets, or -1: the one so named, or else the first that differs in case.
+func (fs fields) index(key []byte) int {
+	if i := slices.IndexFunc(fs, func(f field) bool { return f.name == string(key) }); i >= 0 {
+		return i
+	}
+	return slices.IndexFunc(fs, func(f field) bool { return bytes.EqualFold([]byte(f.name), key) })
+}
+
+// find returns the field that key sets, or nil.
 func (fs fields) find(key []byte) *field {
-	i := slices.IndexFunc(fs, func(f field) bool { return f.name == string(key) })
-	if i < 0 {
-		i = slices.IndexFunc(fs, func(f field) bool { return bytes.EqualFold([]byte(f.name), key) })
+	if i := fs.index(key); i >= 0 {
+		return &fs[i]
 	}
-	if i < 0 {
-		return nil
-	}
-	return &fs[i]
+	return nil
 }
 
 var fieldCache sync.Map // reflect.Type to fields
@@ -86,14 +96,14 @@ func candidates(t reflect.Type, index []int, within []reflect.Type) fields {
 			continue
 		}
 		options := strings.Split(tag, ",")
-		f := field{name: sf.Name, index: slices.Concat(index, sf.Index), typ: sf.Type}
+		f := field{name: sf.Name, index: slices.Concat(index, sf.Index), typ: sf.Type, options: options[1:]}
 		if f.tagged = validTagName(options[0]); f.tagged {
 			f.name = options[0]
 		} else if embedded {
 			all = append(all, candidates(target, f.index, append(within, t))...)
 			continue
 		}
-		f.quoted = slices.Contains(options[1:], "string") && isScalar(target)
+		f.quoted = slices.Contains(f.options, "string") && isScalar(target)
 		all = append(all, f)
 	}
 	return all
@@ -107,10 +117,4 @@ func validTagName(name string) bool {
 
 func isScalar(t reflect.Type) bool {
 	return t.Kind() == reflect.String || reflect.Bool <= t.Kind() && t.Kind() <= reflect.Float64
-}
-
-// decodesItself reports whether encoding/json leaves a value of type t to the value's own method.
-func decodesItself(t reflect.Type) bool {
-	pointer := reflect.PointerTo(t)
-	return pointer.Implements(reflect.TypeFor[json.Unmarshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
 }

@@ -18,7 +18,7 @@ import (
 	"unicode/utf8"
 )
 
-// Job is a piece of work. Its properties are what encoding/json writes of it.
+// Job is a piece of work. Its properties are what encoding/json writes of it, less its dependencies.
 type Job interface {
 	// Execute does the work, and should stop when ctx ends. It may be called more than once for
 	// one enqueue. An error fails the run; see also [NoRetry], [RetryAfter] and [Snooze].

@@ -98,7 +98,7 @@ func TestMarshalRefuses(t *testing.T) {
 		{box[selfWriting]{V: selfWriting{"\xff"}}, "property V: the text"},
 		{box[Rich]{V: Rich{Quoted: "\xff"}}, "property V.Quoted: the text"},
 		{box[float64]{V: math.NaN()}, "NaN"},
-		{box[chan int]{}, `json:"-"`},
+		{box[chan int]{V: make(chan int)}, `json:"-"`},
 	} {
 		_, err := job.Marshal(c.job)
 		assert.ErrorContains(t, err, c.want)

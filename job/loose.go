@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/millrace/millrace/internal/jobfield"
 )
 
 // maxLooseBytes is far more than any number, time or duration needs.
@@ -30,7 +32,7 @@ func convert(value []byte, t reflect.Type) ([]byte, bool) {
 		text = value
 	}
 	takesText := reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) && t != timeType
-	if takesText || t.Kind() == reflect.String && !decodesItself(t) {
+	if takesText || t.Kind() == reflect.String && !jobfield.DecodesItself(t) {
 		return appendQuoted(nil, string(text)), true
 	}
 	if len(text) > maxLooseBytes {
@@ -48,7 +50,7 @@ func convertScalar(text string, isString bool, t reflect.Type) (string, bool) {
 	case t == durationType && isString:
 		d, ok := parseDuration(text)
 		return strconv.FormatInt(int64(d), 10), ok
-	case decodesItself(t):
+	case jobfield.DecodesItself(t):
 	case zero.CanInt(), zero.CanUint():
 		return wholeNumber(text)
 	case zero.CanFloat():

@@ -14,7 +14,8 @@ import (
 //	{"Job":"HelloWho","Properties":{"Who":"World"}}
 //
 // It refuses what a consumer would: a blank name, properties that are not a JSON object or nest
-// too deep, and text that is not valid UTF-8.
+// too deep, and text that is not valid UTF-8. It also refuses a job whose only data is unexported,
+// and so would be lost. It leaves out the dependencies that [RegisterFactory] describes.
 func Marshal(j Job) ([]byte, error) {
 	if isNil(j) {
 		return nil, errors.New("the job is nil")
@@ -51,12 +52,23 @@ func appendProperties(out []byte, pointer reflect.Value) ([]byte, error) {
 		}
 		return buffer.Bytes(), nil
 	}
+	if s := shapeOf(pointer.Type().Elem()); s != nil && !s.encodesItself && !s.decodesItself {
+		// A field that goes into the job's name is not lost.
+		if err := s.checkUnexported(pointer.Elem()); err != nil && nameOf(pointer) == nameOf(reflect.New(pointer.Type().Elem())) {
+			return nil, err
+		}
+		return s.append(out, pointer.Elem())
+	}
 	start := len(out)
 	out, err := appendJSON(out, pointer.Interface())
 	if err != nil {
-		return nil, fmt.Errorf(`%w (a field that is no property must be unexported or tagged json:"-")`, briefError{err})
+		return nil, unwritable(err)
 	}
 	return out, checkStrings(pointer, out[start:])
+}
+
+func unwritable(err error) error {
+	return fmt.Errorf(`%w (a field that is no property must be unexported or tagged json:"-")`, briefError{err})
 }
 
 func checkProperties(properties []byte) error {

@@ -37,7 +37,7 @@ func Register[T Job](r *Registry, aliases ...string) {
 	if t := reflect.TypeFor[T](); t.Kind() == reflect.Interface {
 		panic(fmt.Sprintf("job: cannot register the interface %s: name a job's own type", t))
 	}
-	b := newBinder(reflect.TypeFor[T]())
+	b := newBinder(reflect.TypeFor[T](), nil)
 	r.add(Name(zero), aliases, func(properties []byte) (Job, error) { return b.bind(nil, properties) })
 }
 
@@ -45,7 +45,9 @@ func Register[T Job](r *Registry, aliases ...string) {
 // the name, and then once for each message, from any goroutine.
 //
 // A message binds to a copy of what create returns, and a map, slice or pointer is copied before
-// the message writes to it. Dependencies must be unexported or tagged `json:"-"`.
+// the message writes to it. A message neither carries nor changes a func, a channel, an interface
+// with methods or a pointer to a service that create has set. Any other dependency must be
+// unexported or tagged `json:"-"`.
 func RegisterFactory[T Job](r *Registry, create func() T, aliases ...string) {
 	var first Job
 	if create != nil {
@@ -54,7 +56,7 @@ func RegisterFactory[T Job](r *Registry, create func() T, aliases ...string) {
 	if isNil(first) {
 		panic(fmt.Sprintf("job: cannot register %s: its factory is nil or returned nil", reflect.TypeFor[T]()))
 	}
-	b := newBinder(reflect.TypeOf(first))
+	b := newBinder(reflect.TypeOf(first), first)
 	r.add(Name(first), aliases, func(properties []byte) (Job, error) {
 		var template Job = create()
 		if isNil(template) || reflect.TypeOf(template) != b.job {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+
+	"github.com/millrace/millrace/internal/jobfield"
 )
 
 // tighten respells the loose values in properties, which are valid JSON, as encoding/json wants
@@ -28,7 +30,7 @@ func (w *tightener) walk(t reflect.Type, quoted bool) error {
 		t = t.Elem()
 	}
 	switch first, kind := w.peek(), t.Kind(); {
-	case decodesItself(t):
+	case jobfield.DecodesItself(t):
 	case kind == reflect.Interface, first == '"' && t == reflect.TypeFor[string]() && !quoted:
 		w.value()
 		return nil
@@ -111,7 +113,7 @@ func mismatch(value []byte, t reflect.Type, refusal error) error {
 		want = `a time like "2027-01-02T10:00:00Z"`
 	case t == durationType:
 		want = `a duration like "5m" or "00:05:00"`
-	case decodesItself(t):
+	case jobfield.DecodesItself(t):
 		return fmt.Errorf("not a valid %s: %w", t, briefError{refusal})
 	case t == reflect.TypeFor[json.Number]():
 		want = "a number"
