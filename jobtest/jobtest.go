@@ -7,9 +7,7 @@
 package jobtest
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"math"
 	"reflect"
@@ -48,13 +46,15 @@ func Enqueued[T job.Job](t TB, q queue.Admin) []T {
 }
 
 // RequireEnqueued ends the test unless exactly one waiting job has want's name and properties. It
-// returns that job's message, with its delay and headers.
+// returns that job's message, with its delay and headers. It also ends the test if want has data
+// that no message carries, such as an unexported field.
 func RequireEnqueued(t TB, q queue.Admin, want job.Job) queue.Message {
 	t.Helper()
 	descriptor, err := job.Marshal(want)
 	check(t, "writing the wanted job", err)
 	wanted, err := job.Parse(descriptor)
 	check(t, "reading the wanted job", err)
+	requireNoLoss(t, unsentData(want, wanted.Properties))
 
 	var found []queue.Message
 	var listing strings.Builder
@@ -100,9 +100,7 @@ func waiting(t TB, q queue.Admin) []waitingJob {
 func sameJSON(a, b []byte) bool {
 	var values [2]map[string]any
 	for i, text := range [][]byte{a, b} {
-		decoder := json.NewDecoder(bytes.NewReader(text))
-		decoder.UseNumber()
-		_ = decoder.Decode(&values[i]) // it has been parsed already; absent properties are none
+		_ = decode(text, &values[i]) // it has been parsed already; absent properties are none
 	}
 	return len(values[0])+len(values[1]) == 0 || reflect.DeepEqual(values[0], values[1])
 }

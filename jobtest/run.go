@@ -44,6 +44,7 @@ type Result struct {
 
 // Run enqueues j and has a real consumer run it once: it goes through JSON and the registry, and
 // has its middleware, timeout and failure rule. Nothing is logged unless the options have a logger.
+// It ends the test, naming the field, if data of j is missing from the job that runs.
 func Run(t TB, jobs *job.Registry, j job.Job, options *consumer.Options) Result {
 	t.Helper()
 	q := &watchedQueue{Queue: memory.New()}
@@ -51,15 +52,18 @@ func Run(t TB, jobs *job.Registry, j job.Job, options *consumer.Options) Result 
 	check(t, "enqueuing the job", err)
 
 	result := Result{Queue: q.Queue}
+	var missing string
 	o := quiet(options)
 	o.Middleware = slices.Insert(slices.Clone(o.Middleware), 0, func(next consumer.Handler) consumer.Handler {
-		return func(ctx context.Context, j job.Job) error {
-			result.Err = next(ctx, j)
+		return func(ctx context.Context, arrived job.Job) error {
+			missing = lostData(j, arrived)
+			result.Err = next(ctx, arrived)
 			return result.Err
 		}
 	})
 	ended, err := consumer.New(q, jobs, o).One(t.Context(), nil)
 	check(t, "running the job", err)
+	requireNoLoss(t, missing)
 
 	result.Delay = q.settled.Delay
 	if reason := q.settled.Cause.Reason; result.Err == nil && reason != "" {
