@@ -3,7 +3,9 @@ package queuetest
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -21,6 +23,12 @@ var groupTests = map[string]func(*subject){
 	"GroupsKeepOrderThroughRetries": groupsKeepOrder,
 	"GroupsRunSideBySide":           groupsRunSideBySide,
 	"DeadLetterUnblocksItsGroup":    deadLetterUnblocksItsGroup,
+
+	"GroupedJobSnoozesAndThenFailsOnce":  func(s *subject) { snoozesAndThenFailsOnce(s, 10) },
+	"GroupedJobSnoozesAHundredTimes":     func(s *subject) { snoozesAndThenFailsOnce(s, 100) },
+	"GroupedJobSpendsNothingAtALimit":    limitSpendsNothing,
+	"GroupedJobSpendsNothingInShutdowns": shutdownsSpendNothing,
+	"GroupedJobHasItsExactBudget":        groupedJobHasItsExactBudget,
 }
 
 func groupsAreRefused(s *subject) {
@@ -102,4 +110,102 @@ func deadLetterUnblocksItsGroup(s *subject) {
 	require.Equal(s, consumer.Succeeded, result)
 	last := w.runs()[3]
 	require.Equal(s, job.Info{ID: ids[0], Group: "a", Attempt: 1}, job.Info{ID: last.ID, Group: last.Group, Attempt: last.Attempt})
+}
+
+// attempt is which job of a group ran, and with what [job.Info.Attempt].
+type attempt struct {
+	n      int64
+	number int
+}
+
+func attemptsIn(runs []run, group string) (attempts []attempt) {
+	for _, r := range runs {
+		if r.Group == group {
+			attempts = append(attempts, attempt{r.n, r.Attempt})
+		}
+	}
+	return attempts
+}
+
+func snoozesAndThenFailsOnce(s *subject, snoozes int) {
+	s.enqueueAll(probes(2, ""), producer.Group("a"))
+	var runs atomic.Int64
+	w := s.newWorker(consumer.Options{FailedJob: buryAt(2)}, func(context.Context, run) error {
+		switch n := int(runs.Add(1)); {
+		case n <= snoozes:
+			return job.Snooze(time.Millisecond)
+		case n == snoozes+1:
+			return errBoom
+		}
+		return nil
+	})
+	stop := s.start(w)
+	s.eventually("the second job has run", func() bool {
+		return slices.ContainsFunc(w.runs(), func(r run) bool { return r.n == 1 })
+	})
+	stop()
+	want := append(slices.Repeat([]attempt{{0, 1}}, snoozes+1), attempt{0, 2}, attempt{1, 1})
+	require.Equal(s, want, attemptsIn(w.runs(), "a"))
+}
+
+func limitSpendsNothing(s *subject) {
+	const groups = 5 // more than may wait in the worker at this rate
+	for g := range groups {
+		s.enqueueAll(probes(2, ""), producer.Group(fmt.Sprint("group-", g)))
+	}
+	w := s.newWorker(consumer.Options{Jobs: map[string]consumer.JobOptions{"probe": {ProcessRate: 2}}}, succeed)
+	stop := s.start(w)
+	s.awaitRuns(w, 2*groups)
+	stop()
+	for g := range groups {
+		require.Equal(s, []attempt{{0, 1}, {1, 1}}, attemptsIn(w.runs(), fmt.Sprint("group-", g)))
+	}
+}
+
+func shutdownsSpendNothing(s *subject) {
+	s.enqueueAll(probes(2, ""), producer.Group("a"))
+	options := consumer.Options{FailedJob: buryAt(2), Concurrency: 1}
+	for range 4 {
+		w := s.newWorker(options, func(ctx context.Context, _ run) error {
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		stop := s.start(w)
+		s.awaitRuns(w, 1)
+		w.Stop()
+		stop()
+		require.Equal(s, []attempt{{0, 1}}, attemptsIn(w.runs(), "a"))
+	}
+
+	options.MaxJobs = 3
+	w := s.newWorker(options, func(_ context.Context, r run) error {
+		if r.n == 0 && r.Attempt == 1 {
+			return errBoom
+		}
+		return nil
+	})
+	require.NoError(s, w.Run(s.call()))
+	require.Equal(s, []attempt{{0, 1}, {0, 2}, {1, 1}}, attemptsIn(w.runs(), "a"))
+}
+
+func groupedJobHasItsExactBudget(s *subject) {
+	ids := s.enqueueAll(probes(2, ""), producer.Group("a"))
+	var runs atomic.Int64
+	w := s.newWorker(consumer.Options{FailedJob: buryAt(3), MaxJobs: 7}, func(_ context.Context, r run) error {
+		switch {
+		case r.n == 1:
+			return nil
+		case runs.Add(1)%2 == 1:
+			return job.Snooze(time.Millisecond)
+		}
+		return errBoom
+	})
+	require.NoError(s, w.Run(s.call()))
+	require.Equal(s, []attempt{{0, 1}, {0, 1}, {0, 2}, {0, 2}, {0, 3}, {0, 3}, {1, 1}}, attemptsIn(w.runs(), "a"))
+
+	letters := s.dead(queue.DeadFilter{})
+	require.Len(s, letters, 1)
+	require.Equal(s, ids[0], letters[0].ID)
+	require.Equal(s, queue.FailedJob, letters[0].Class)
+	require.Equal(s, 3, letters[0].Failures)
 }
