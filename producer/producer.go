@@ -4,12 +4,14 @@
 //	id, err := p.Enqueue(ctx, HelloWho{Who: "World"}, producer.Delay(time.Minute))
 //
 // A job whose enqueue returned no error is stored. After an error it may or may not be, unless the
-// error is [queue.Permanent]: a reply can be lost after the service has acted.
+// error is [queue.Permanent]: a reply can be lost after the service has acted. On SQLite, a context
+// that ends never leaves it in doubt: an enqueue that returns the context's error stored nothing.
 package producer
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -66,6 +68,8 @@ type Producer struct {
 	invalid error // what is wrong with the options
 	sender  *send.Sender
 	handler Handler
+	// committing holds a *commit for each unique job that is on its way through the middleware.
+	committing sync.Map
 }
 
 // New returns a producer for q.
@@ -207,15 +211,28 @@ func (p *Producer) send(ctx context.Context, jobs []Outgoing) []Result {
 	if err := ctx.Err(); err != nil {
 		failAll(results, queue.Permanent(err)) // nothing was sent, so the payloads can go
 	}
-	// Each run of messages between those that could not be packed is one send.
+	// Each run of messages is one send. It ends at one that could not be packed, or that takes a key.
 	for start, end := 0, 0; start < len(messages); start = end + 1 {
-		for end = start; end < len(messages) && results[end].Err == nil; {
-			end++
+		var keyed *commit
+		for end = start; end < len(messages) && results[end].Err == nil; end++ {
+			if keyed = p.commitOf(&messages[end]); keyed != nil {
+				break
+			}
 		}
-		for i, sent := range p.sender.Send(ctx, messages[start:end]) {
-			results[start+i] = Result{ID: sent.ID, Err: sent.Err}
+		if end > start {
+			for i, sent := range p.sender.Send(ctx, messages[start:end]) {
+				results[start+i] = Result{ID: sent.ID, Err: sent.Err}
+			}
+		}
+		if keyed != nil {
+			results[end] = keyed.send(ctx, messages[end])
 		}
 	}
 	p.discard(ctx, jobs, messages, results)
+	for i := range results {
+		if errors.Is(results[i].Err, errDuplicate) {
+			results[i].Err = nil
+		}
+	}
 	return results
 }

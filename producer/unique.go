@@ -31,6 +31,8 @@ type Unique struct {
 // EnqueueUnique is [Producer.Enqueue] unless the key is held. Then it sends nothing, and returns
 // the ID of the job that holds the key, with duplicate true and no error. That job was certainly
 // sent: while another's enqueue of the key is under way, this one waits for its outcome.
+//
+// On the SQLite and memory queues the key and the job are stored together or not at all.
 func (p *Producer) EnqueueUnique(ctx context.Context, u Unique, j job.Job, options ...Option) (id string, duplicate bool, err error) {
 	hold, err := u.hold(options)
 	if err != nil {
@@ -40,14 +42,24 @@ func (p *Producer) EnqueueUnique(ctx context.Context, u Unique, j job.Job, optio
 	if err != nil {
 		return "", false, fmt.Errorf("unique jobs need shared state: %w", err)
 	}
-	return unique.Send(ctx, store, hold, func(ticket string) (string, error) {
+	key := unique.NewKey(hold)
+	enqueue := func(ticket string) (string, error) {
 		return p.Enqueue(ctx, j, append(slices.Clip(options), func(s *settings) error {
-			headers := map[string]string{unique.Header: ticket}
-			maps.Copy(headers, s.message.Headers)
-			s.message.Headers = headers
+			s.message.Headers = withTicket(s.message.Headers, ticket)
 			return nil
 		})...)
-	})
+	}
+	if committer, ok := unique.CommitterOf(p.queue); ok {
+		return p.enqueueWithKey(ctx, &commit{key: key, store: committer}, enqueue)
+	}
+	return key.Send(ctx, store, func() (string, error) { return enqueue(key.Ticket()) })
+}
+
+func withTicket(headers map[string]string, ticket string) map[string]string {
+	with := make(map[string]string, len(headers)+1)
+	maps.Copy(with, headers)
+	with[unique.Header] = ticket
+	return with
 }
 
 func (u Unique) hold(options []Option) (unique.Hold, error) {
@@ -64,9 +76,13 @@ func (u Unique) hold(options []Option) (unique.Hold, error) {
 	return unique.Hold{Key: u.Key, Until: cmp.Or(m.Expires, cmp.Or(m.NotBefore, now).Add(keyLifetime))}, err
 }
 
-// FreeUniqueKeys frees every key but those that are held for a window. Call it after purging a
-// cloud queue; the SQLite and memory queues free their own.
+// FreeUniqueKeys frees every key but those that are held for a window. Call it right after purging
+// a cloud queue. On the SQLite and memory queues it does nothing, as their Purge frees just the keys
+// of the jobs that it deletes.
 func (p *Producer) FreeUniqueKeys(ctx context.Context) error {
+	if _, ok := unique.CommitterOf(p.queue); ok {
+		return nil
+	}
 	store, err := state.For(p.queue, p.options.State)
 	if err != nil {
 		return err

@@ -72,6 +72,13 @@ type Limits struct {
 	MaxWait time.Duration
 	// EmptyWait is how long Receive must wait before no messages means an empty queue.
 	EmptyWait time.Duration
+
+	// Interruptible says that Send returns promptly when its context ends, and still tells truly
+	// whether it stored the messages. An enqueue whose context ends then waits for that answer.
+	Interruptible bool
+	// InTransaction says that Send works in a transaction of the enqueuer's. It is then called on the
+	// enqueuer's goroutine and with its context, and is never merged with another call or repeated.
+	InTransaction bool
 }
 
 // Request says what one Receive may take.

@@ -398,3 +398,24 @@ func TestRefusalsAtTheStart(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorIs(t, s.Run(t.Context()), errDown)
 }
+
+func TestATickWhoseSendOutlastsItsReplicaIsNotRepeated(t *testing.T) {
+	for _, refused := range []bool{false, true} {
+		inSite(t, func(s site) {
+			leaving := s.start(func(_ context.Context, call faulty.Call, act func()) error {
+				if call == faulty.Send {
+					if time.Sleep(25 * time.Second); refused {
+						return queue.Permanent(errDown)
+					}
+				}
+				act()
+				return nil
+			}, every("s", time.Hour))
+			pass(time.Hour)
+			s.start(nil, every("s", time.Hour))
+			leaving.stop()
+			pass(time.Minute)
+			require.Equal(s, times(time.Hour, 1), s.ticks())
+		})
+	}
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/send"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
 )
@@ -118,19 +119,39 @@ func (t *ticker) turn(ctx context.Context) (wake time.Time, err error) {
 	}
 
 	// After a confirmation that failed, only the confirmation is left to do.
-	if !tick.Equal(t.sent) {
-		stop := t.shared.Renew(ctx, t.setClaim(claim.Until))
-		id, err := t.enqueue(ctx, tick)
+	if tick.Equal(t.sent) {
+		return t.confirm(tick)
+	}
+	stop := t.shared.Renew(t.setClaim(claim.Until))
+	id, err := t.enqueue(ctx, tick)
+	if err == nil {
 		stop()
-		if err != nil {
-			// If this fails too, the claim lapses by itself.
-			_ = t.shared.Finish(ctx, t.setClaim(time.Now))
-			return wake, err
-		}
 		t.sent = tick
 		t.logger.Debug("enqueued a scheduled job", "schedule", t.Name, "id", id)
+		return t.confirm(tick)
 	}
-	err = t.shared.Finish(ctx, func(r *record) claim.Step {
+	// A send that is still under way keeps its claim, or another replica would repeat the tick.
+	ended := make(chan struct{})
+	send.Follow(queue.Sent{Err: err}, func(outcome queue.Sent) {
+		defer close(ended)
+		// If either write fails, the claim lapses by itself.
+		if stop(); outcome.Err == nil {
+			t.sent = tick
+			_, _ = t.confirm(tick)
+		} else {
+			_ = t.shared.Finish(t.setClaim(time.Now))
+		}
+	})
+	select {
+	case <-ended:
+	case <-ctx.Done(): // this was the ticker's last turn
+	}
+	return wake, err
+}
+
+// confirm records that a tick is enqueued, and returns when to look again.
+func (t *ticker) confirm(tick time.Time) (wake time.Time, err error) {
+	err = t.shared.Finish(func(r *record) claim.Step {
 		r.Claims = slices.DeleteFunc(r.Claims, func(c tickClaim) bool { return c.Tick.Equal(tick) })
 		r.Last, wake = later(r.Last, tick), t.wake(r)
 		return claim.Write
@@ -138,7 +159,7 @@ func (t *ticker) turn(ctx context.Context) (wake time.Time, err error) {
 	return wake, err
 }
 
-// enqueue outlasts ctx a little: a send that is cut short may have arrived, and would be repeated.
+// enqueue outlasts ctx a little: a program that exits during a send leaves the tick to be repeated.
 func (t *ticker) enqueue(ctx context.Context, tick time.Time) (string, error) {
 	ctx, cancel := claim.Linger(ctx, claim.Length/2)
 	defer cancel()

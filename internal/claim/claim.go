@@ -3,7 +3,7 @@
 //
 //	record := claim.Open[T](store, key)
 //	err := record.Update(ctx, take)
-//	stop := record.Renew(ctx, extend)
+//	stop := record.Renew(extend)
 package claim
 
 import (
@@ -70,7 +70,7 @@ func (r *Record[T]) Read(ctx context.Context) (value T, err error) {
 func (r *Record[T]) Update(ctx context.Context, change func(*T) Step) error {
 	return retry.Do(ctx, func(ctx context.Context) error {
 		for ctx.Err() == nil {
-			if err := r.try(ctx, change); !errors.Is(err, state.ErrConflict) {
+			if err := r.Try(ctx, change); !errors.Is(err, state.ErrConflict) {
 				return err
 			}
 		}
@@ -78,7 +78,8 @@ func (r *Record[T]) Update(ctx context.Context, change func(*T) Step) error {
 	})
 }
 
-func (r *Record[T]) try(ctx context.Context, change func(*T) Step) (err error) {
+// Try is one attempt at [Record.Update], for use inside a transaction.
+func (r *Record[T]) Try(ctx context.Context, change func(*T) Step) (err error) {
 	remembered := r.ours
 	r.ours = false
 	if !remembered {
@@ -109,8 +110,8 @@ func (r *Record[T]) try(ctx context.Context, change func(*T) Step) (err error) {
 
 // Renew applies extend often enough to keep a claim alive, until stop is called. The record is not
 // to be used meanwhile.
-func (r *Record[T]) Renew(ctx context.Context, extend func(*T) Step) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
+func (r *Record[T]) Renew(extend func(*T) Step) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan struct{})
 	timer := time.AfterFunc(Length/4, func() {
 		defer close(ended)
@@ -128,9 +129,10 @@ func (r *Record[T]) Renew(ctx context.Context, extend func(*T) Step) (stop func(
 	}
 }
 
-// Finish is Update for the write that ends a claim. It outlives ctx, though not by much.
-func (r *Record[T]) Finish(ctx context.Context, change func(*T) Step) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), Length/2)
+// Finish is Update for the write that ends a claim, which is due even if the caller has given up.
+// It takes a few seconds at most.
+func (r *Record[T]) Finish(change func(*T) Step) error {
+	ctx, cancel := context.WithTimeout(context.Background(), Length/2)
 	defer cancel()
 	return r.Update(ctx, change)
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -31,40 +30,36 @@ type Sender struct {
 	crowded bool // the last batch had several callers, so the next is worth gathering
 }
 
-// chunk is a run of one caller's messages that fits in a batch.
-type chunk struct {
-	ctx      context.Context
-	messages []queue.Message
-	bytes    int
-	results  []queue.Sent // set before done is closed
-	done     chan struct{}
-}
-
 // New returns a sender to q.
 func New(q queue.Queue) *Sender { return &Sender{queue: q} }
 
 // Send returns a result for each message, in order. A permanent error means that the message was
 // certainly not sent; after any other error it may have been. Send fills in each empty DedupID.
+//
+// Once Send has returned, no attempt starts. One may still be under way if ctx ended; see [Follow].
 func (s *Sender) Send(ctx context.Context, messages []queue.Message) []queue.Sent {
 	drawDedupIDs(messages)
 	limits := s.queue.Limits()
 	chunks := s.split(ctx, messages, &limits)
 	// Batches in flight together could overtake one another, so groups go one batch at a time.
 	ordered := slices.ContainsFunc(messages, func(m queue.Message) bool { return m.Group != "" })
-	if !ordered {
+	if !ordered && !limits.InTransaction {
 		s.submit(&limits, chunks...)
 	}
 	results := make([]queue.Sent, 0, len(messages))
 	var broken error
 	for _, c := range chunks {
 		switch {
-		case !ordered:
-		case broken == nil:
+		case c.tooLarge:
+		case ordered && broken != nil:
+			c.finish(queue.Permanent(fmt.Errorf("not sent, to keep its group in order after an earlier job failed: %w", broken)))
+		case limits.InTransaction:
+			c.results = s.queue.Send(ctx, c.messages)
+			c.finish(nil)
+		case ordered:
 			s.submit(&limits, c)
-		case c.results == nil:
-			c.fail(queue.Permanent(fmt.Errorf("not sent, to keep its group in order after an earlier job failed: %w", broken)))
 		}
-		for _, result := range c.wait() {
+		for _, result := range s.wait(ctx, c, &limits) {
 			if broken == nil {
 				broken = result.Err
 			}
@@ -100,7 +95,8 @@ func (s *Sender) split(ctx context.Context, messages []queue.Message, limits *qu
 		open.messages = open.messages[:len(open.messages)+1]
 		open.bytes += size
 		if tooLarge {
-			open.fail(fmt.Errorf("%w: it is %d bytes as encoded, and the queue takes %d", queue.ErrTooLarge, size, limits.MessageBytes))
+			open.tooLarge = true
+			open.finish(fmt.Errorf("%w: it is %d bytes as encoded, and the queue takes %d", queue.ErrTooLarge, size, limits.MessageBytes))
 			open = nil
 		}
 	}
@@ -111,7 +107,7 @@ func (s *Sender) submit(limits *queue.Limits, chunks ...*chunk) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range chunks {
-		if c.results != nil {
+		if c.tooLarge {
 			continue
 		}
 		s.pending = append(s.pending, c)
@@ -196,83 +192,7 @@ func (s *Sender) abandon(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.pending {
-		c.fail(err)
+		c.finish(err)
 	}
 	s.pending, s.waiting, s.bytes = nil, 0, 0
-}
-
-// deliver sends a batch and answers its callers. It returns an error if the service stayed down.
-func (s *Sender) deliver(batch []*chunk) error {
-	type slot struct {
-		chunk *chunk
-		index int
-	}
-	var slots []slot
-	for _, c := range batch {
-		c.results = make([]queue.Sent, len(c.messages))
-		slots = slices.Grow(slots, len(c.messages))
-		for i := range c.messages {
-			slots = append(slots, slot{c, i})
-		}
-	}
-	total := len(slots)
-	err := retry.Do(context.Background(), func(ctx context.Context) (passing error) {
-		slots = slices.DeleteFunc(slots, func(at slot) bool {
-			err := at.chunk.ctx.Err()
-			if err != nil {
-				at.chunk.results[at.index].Err = err
-			}
-			return err != nil
-		})
-		if len(slots) == 0 {
-			return nil
-		}
-		messages := batch[0].messages
-		if len(batch) > 1 || len(slots) < total {
-			messages = make([]queue.Message, len(slots))
-			for i, at := range slots {
-				messages[i] = at.chunk.messages[at.index]
-			}
-		}
-		again := slots[:0]
-		for i, sent := range s.queue.Send(ctx, messages) {
-			result := &slots[i].chunk.results[slots[i].index]
-			switch {
-			case sent.Err == nil:
-			case !queue.IsPermanent(sent.Err):
-				passing, again = sent.Err, append(again, slots[i])
-			case result.Err != nil:
-				// The earlier attempt may have arrived, so the refusal must not read as certain.
-				sent.Err = fmt.Errorf("%s, after: %w", sent.Err.Error(), result.Err)
-			}
-			*result = sent
-		}
-		slots = again
-		return passing
-	})
-	for _, c := range batch {
-		close(c.done)
-	}
-	if len(slots) < total {
-		return nil
-	}
-	return err
-}
-
-func (c *chunk) fail(err error) {
-	c.results = slices.Repeat([]queue.Sent{{Err: err}}, len(c.messages))
-	close(c.done)
-}
-
-func (c *chunk) wait() []queue.Sent {
-	select {
-	case <-c.done:
-	case <-c.ctx.Done():
-	}
-	select {
-	case <-c.done:
-		return c.results
-	default:
-		return slices.Repeat([]queue.Sent{{Err: c.ctx.Err()}}, len(c.messages))
-	}
 }

@@ -90,7 +90,8 @@ func TestATransactionDoesNotWaitForAClaimThatItHoldsUp(t *testing.T) {
 			return next(ctx, jobs)
 		}
 	}
-	_, duplicate, err := producer.New(q, &producer.Options{Middleware: []producer.Middleware{meanwhile}}).EnqueueUnique(t.Context(), key, work)
+	wrapped := struct{ *sqlite.Queue }{q} // so that the key is claimed, and not committed with its job
+	_, duplicate, err := producer.New(wrapped, &producer.Options{Middleware: []producer.Middleware{meanwhile}}).EnqueueUnique(t.Context(), key, work)
 	require.NoError(t, err)
 	require.False(t, duplicate)
 	require.ErrorContains(t, inTx, "roll back and try again")

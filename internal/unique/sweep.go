@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"iter"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -36,8 +37,8 @@ func Sweep(ctx context.Context, store state.Store) (next time.Time, err error) {
 	if err := turn.Update(ctx, extend); err != nil || holder.Token != token {
 		return holder.Expires, err
 	}
-	stop := turn.Renew(ctx, extend)
-	err = deleteIf(ctx, store, (*record).expired)
+	stop := turn.Renew(extend)
+	err = deleteIf(ctx, store, store.Keys(ctx, prefix), (*record).expired)
 	stop()
 	if err != nil {
 		return claim.Until(), err
@@ -49,15 +50,36 @@ func Sweep(ctx context.Context, store state.Store) (next time.Time, err error) {
 	}))
 }
 
-// FreeAll frees every key that waits for a job to end, as is right after a purge.
+// FreeAll frees every key that waits for a job to end, as is right after a purge of a queue that
+// cannot tell which jobs it has. It lists the keys first, and so spares those that are taken while
+// it works through them.
 func FreeAll(ctx context.Context, store state.Store) error {
-	return deleteIf(ctx, store, func(r *record) bool { return !r.Window })
+	var keys []string
+	for key, err := range store.Keys(ctx, prefix) {
+		if err != nil {
+			return err
+		}
+		keys = append(keys, key)
+	}
+	listed := func(yield func(string, error) bool) {
+		for _, key := range keys {
+			if !yield(key, nil) {
+				return
+			}
+		}
+	}
+	return deleteIf(ctx, store, listed, func(r *record) bool { return !r.Window })
 }
 
-func deleteIf(ctx context.Context, store state.Store, done func(*record) bool) error {
+// FreeStranded frees every key that waits for the end of a job which, by its ID, is gone.
+func FreeStranded(ctx context.Context, store state.Store, gone func(id string) bool) error {
+	return deleteIf(ctx, store, store.Keys(ctx, prefix), func(r *record) bool { return r.Sent && !r.Window && gone(r.ID) })
+}
+
+func deleteIf(ctx context.Context, store state.Store, keys iter.Seq2[string, error], done func(*record) bool) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(sweepCalls)
-	for key, err := range store.Keys(ctx, prefix) {
+	for key, err := range keys {
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return cmp.Or(group.Wait(), err)
 		}

@@ -1,7 +1,7 @@
 // Package unique keeps the keys of unique jobs. A producer sends under a key, and whoever ends the
 // job frees it:
 //
-//	id, duplicate, err := unique.Send(ctx, store, hold, send)
+//	id, duplicate, err := unique.NewKey(hold).Send(ctx, store, send)
 //	err = unique.Free(ctx, store, message.Headers[unique.Header])
 package unique
 
@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/envelope"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/send"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"
 )
@@ -32,8 +33,8 @@ const prefix = "unique-"
 // Anyone can write a header, so only this much of one reaches a store.
 var validTicket = regexp.MustCompile(`^([0-9a-f]{32})\.([A-Z2-7]+)$`)
 
-// LockHolder is a store that keeps every other writer out while it is in use, so that waiting for
-// another's claim would be a deadlock.
+// LockHolder is a store as seen from a transaction. It keeps every other writer out, so waiting for
+// another's claim would be a deadlock, and only the transaction's owner may repeat a failed call.
 type LockHolder interface{ HoldsLock() }
 
 // record is stored data: every later release must read it.
@@ -55,62 +56,114 @@ type Hold struct {
 	Window bool
 }
 
-// Send calls send, which must put the ticket in the job's [Header], unless the key is held: then
-// it returns the holder's ID. It waits for the outcome of another's send under the same key.
-func Send(ctx context.Context, store state.Store, hold Hold, send func(ticket string) (string, error)) (id string, duplicate bool, err error) {
-	digest, token := claim.Digest(hold.Key), rand.Text()
-	key := claim.Open[record](store, prefix+digest)
-	_, locked := store.(LockHolder)
-	holder, err := take(ctx, key, record{Token: token, Window: hold.Window}, !locked)
+// Key is one enqueue's attempt to take a key.
+type Key struct {
+	hold          Hold
+	digest, token string
+}
+
+// NewKey returns an attempt that no other can be mistaken for.
+func NewKey(hold Hold) *Key { return &Key{hold, claim.Digest(hold.Key), rand.Text()} }
+
+// Ticket is what the job must carry in its [Header].
+func (k *Key) Ticket() string {
+	if k.hold.Window {
+		return Window
+	}
+	return k.digest + "." + k.token
+}
+
+// Marker is the ticket, made to differ from every other attempt's even if it frees nothing.
+func (k *Key) Marker() string {
+	if k.hold.Window {
+		return Window + "." + k.token
+	}
+	return k.Ticket()
+}
+
+func (k *Key) in(store state.Store) *claim.Record[record] {
+	return claim.Open[record](store, prefix+k.digest)
+}
+
+func (k *Key) heldByAnother(r *record) bool { return r.Token != k.token && !r.expired() }
+
+// sent is the key's record once its job is stored.
+func (k *Key) sent(id string) record {
+	return record{Token: k.token, Expires: k.hold.Until.UTC(), Sent: true, ID: id, Window: k.hold.Window}
+}
+
+// Holder returns the ID of a job that was sent under the key and holds it now, if there is one.
+func (k *Key) Holder(ctx context.Context, store state.Store) (id string, held bool, err error) {
+	r, err := k.in(store).Read(ctx)
 	if err != nil {
+		return "", false, fmt.Errorf("reading the unique key: %w", err)
+	}
+	return r.ID, r.Sent && k.heldByAnother(&r), nil
+}
+
+// Send claims the key and calls enqueue, unless the key is held: then it returns the holder's ID.
+// It waits for the outcome of another's send under the same key. If enqueue gives up on a send
+// that is under way, the claim is kept until that has ended, after Send has returned.
+func (k *Key) Send(ctx context.Context, store state.Store, enqueue func() (string, error)) (id string, duplicate bool, err error) {
+	shared := k.in(store)
+	claimed := false
+	holder, err := k.await(ctx, store, func() (holder record, err error) {
+		err = shared.Update(ctx, func(r *record) claim.Step {
+			if holder = *r; k.heldByAnother(r) {
+				return claim.Keep
+			}
+			*r = record{Token: k.token, Expires: claim.Until(), Window: k.hold.Window}
+			holder, claimed = *r, true
+			return claim.Write
+		})
+		return holder, err
+	})
+	if err != nil {
+		if claimed && ctx.Err() != nil {
+			_ = shared.Finish(release(k.token)) // a write that was cut short may have arrived, and would hold up the next try
+		}
 		return "", false, fmt.Errorf("taking the unique key: %w", err)
 	}
-	if holder.Token != token {
+	if holder.Token != k.token {
 		return holder.ID, true, nil
 	}
 
-	ticket := digest + "." + token
-	if hold.Window {
-		ticket = Window
-	}
-	stop := key.Renew(ctx, ifHeldBy(token, func(r *record) claim.Step {
-		r.Expires = claim.Until()
-		return claim.Write
-	}))
-	sent := false
-	defer func() {
-		stop()
-		// If this write fails the claim lapses, which can repeat a job but not swallow one. A
-		// quick job has freed its key already.
-		_ = key.Finish(ctx, ifHeldBy(token, func(r *record) claim.Step {
-			if !sent {
-				return claim.Delete
-			}
-			r.Sent, r.ID, r.Expires = true, id, hold.Until.UTC()
+	stop := func() {}
+	if _, locked := store.(LockHolder); !locked { // a transaction is not for another goroutine to touch
+		stop = shared.Renew(ifHeldBy(k.token, func(r *record) claim.Step {
+			r.Expires = claim.Until()
 			return claim.Write
 		}))
+	}
+	outcome := queue.Sent{Err: errors.New("the enqueue panicked")}
+	defer func() {
+		send.Follow(outcome, func(outcome queue.Sent) {
+			stop()
+			// If this write fails the claim lapses, which can repeat a job but not swallow one. A
+			// quick job has freed its key already.
+			_ = shared.Finish(ifHeldBy(k.token, func(r *record) claim.Step {
+				if outcome.Err != nil {
+					return claim.Delete
+				}
+				*r = k.sent(outcome.ID)
+				return claim.Write
+			}))
+		})
 	}()
-	id, err = send(ticket)
-	sent = err == nil
-	return id, false, err
+	outcome.ID, outcome.Err = enqueue()
+	return outcome.ID, false, outcome.Err
 }
 
-// take returns the key's holder: mine, or one whose job has been sent.
-func take(ctx context.Context, key *claim.Record[record], mine record, mayWait bool) (holder record, err error) {
+// await repeats take until the key's holder is this attempt, or one whose job has been sent.
+func (k *Key) await(ctx context.Context, store state.Store, take func() (holder record, err error)) (record, error) {
+	_, locked := store.(LockHolder)
 	for wait := time.Millisecond; ; wait = min(2*wait, 500*time.Millisecond) {
-		err := key.Update(ctx, func(r *record) claim.Step {
-			if holder = *r; r.Token != mine.Token && !r.expired() {
-				return claim.Keep
-			}
-			mine.Expires = claim.Until()
-			*r, holder = mine, mine
-			return claim.Write
-		})
+		holder, err := take()
 		switch {
-		case err != nil || holder.Sent || holder.Token == mine.Token:
+		case err != nil || holder.Sent || holder.Token == k.token:
 			return holder, err
-		case !mayWait:
-			return holder, queue.Permanent(errors.New("another enqueue of it is under way, and this transaction holds it up: roll back and try again"))
+		case locked:
+			return holder, queue.Permanent(errors.New("another enqueue of the key is under way, and this transaction holds it up: roll back and try again"))
 		case !retry.Sleep(ctx, wait):
 			return holder, ctx.Err()
 		}
@@ -126,6 +179,10 @@ func ifHeldBy(token string, change func(*record) claim.Step) func(*record) claim
 	}
 }
 
+func release(token string) func(*record) claim.Step {
+	return ifHeldBy(token, func(*record) claim.Step { return claim.Delete })
+}
+
 // Free frees the ticket's key if it is still that job's. Call it before removing the job, so that
 // a crash in between cannot leave a key held for a job that is gone.
 func Free(ctx context.Context, store state.Store, ticket string) error {
@@ -133,5 +190,9 @@ func Free(ctx context.Context, store state.Store, ticket string) error {
 	if parts == nil {
 		return nil
 	}
-	return claim.Open[record](store, prefix+parts[1]).Update(ctx, ifHeldBy(parts[2], func(*record) claim.Step { return claim.Delete }))
+	shared := claim.Open[record](store, prefix+parts[1])
+	if _, locked := store.(LockHolder); locked {
+		return shared.Try(ctx, release(parts[2]))
+	}
+	return shared.Update(ctx, release(parts[2]))
 }

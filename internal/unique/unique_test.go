@@ -33,6 +33,7 @@ var (
 	work    = job.Descriptor{Job: "Work"}
 	key     = producer.Unique{Key: "key"}
 	errDown = errors.New("down")
+	quiet   = slog.New(slog.DiscardHandler)
 )
 
 type around = func(ctx context.Context, call faulty.Call, act func()) error
@@ -61,7 +62,7 @@ func registry(run func() error) *job.Registry {
 func succeed() error { return nil }
 
 func (s site) consumer(intercept around, options consumer.Options, run func() error) *consumer.Consumer {
-	options.State, options.Logger = &faulty.State{Store: s.store, Around: intercept}, slog.New(slog.DiscardHandler)
+	options.State, options.Logger = &faulty.State{Store: s.store, Around: intercept}, quiet
 	return consumer.New(&faulty.Queue{Queue: s.queue, Around: intercept}, registry(run), &options)
 }
 
@@ -350,7 +351,7 @@ func TestRefusals(t *testing.T) {
 		require.Empty(s, s.waiting())
 
 		require.True(s, s.sends(key))
-		c := consumer.New(cloud, registry(succeed), &consumer.Options{Logger: slog.New(slog.DiscardHandler)})
+		c := consumer.New(cloud, registry(succeed), &consumer.Options{Logger: quiet})
 		require.NoError(s, c.Drain(s.Context()))
 		require.ErrorIs(s, c.Health(), state.ErrNowhere)
 	})

@@ -62,12 +62,18 @@ func (q *Queue) Peek(_ context.Context, limit int) ([]queue.Message, error) {
 func (q *Queue) Purge(ctx context.Context) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, e := range q.line {
-		e.lease = 0
+	purged := slices.Clone(q.line)
+	for _, group := range q.groups {
+		purged = append(purged, group[1:]...)
 	}
 	q.line = nil
 	clear(q.groups)
-	return unique.FreeAll(ctx, q.State())
+	ctx = context.WithoutCancel(ctx) // the jobs are gone, so their keys must go
+	for _, e := range purged {
+		e.lease = 0
+		_ = unique.Free(ctx, &q.state.stateMap, e.Headers[unique.Header]) // a map does not fail
+	}
+	return unique.FreeStranded(ctx, &q.state.stateMap, func(string) bool { return true })
 }
 
 // WalkDead implements [queue.Admin].

@@ -19,7 +19,7 @@ import (
 // Queue implements [queue.Queue] and [queue.Admin].
 type Queue struct {
 	changed wake.Signal
-	state   stateMap
+	state   ownState
 
 	mu     sync.Mutex
 	closed bool
@@ -31,7 +31,9 @@ type Queue struct {
 
 // New returns an empty queue.
 func New() *Queue {
-	return &Queue{groups: map[string][]*entry{}, dead: map[int]*queue.DeadLetter{}}
+	q := &Queue{groups: map[string][]*entry{}, dead: map[int]*queue.DeadLetter{}}
+	q.state.queue = q
+	return q
 }
 
 type receipt struct {
@@ -68,14 +70,17 @@ func (q *Queue) Send(_ context.Context, messages []queue.Message) []queue.Sent {
 	defer q.mu.Unlock()
 	results := make([]queue.Sent, len(messages))
 	for i, m := range messages {
-		if q.closed {
-			results[i].Err = queue.ErrClosed
-			continue
-		}
-		m.Enqueued, m.DedupID = time.Now(), ""
-		results[i].ID = q.add(m)
+		results[i] = q.send(m)
 	}
 	return results
+}
+
+func (q *Queue) send(m queue.Message) queue.Sent {
+	if q.closed {
+		return queue.Sent{Err: queue.ErrClosed}
+	}
+	m.Enqueued, m.DedupID = time.Now(), ""
+	return queue.Sent{ID: q.add(m)}
 }
 
 func (q *Queue) add(m queue.Message) (id string) {

@@ -3,6 +3,7 @@ package sqlite
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"time"
 
 	"github.com/millrace/millrace/internal/unique"
@@ -74,7 +75,7 @@ ORDER BY 7, 1 LIMIT ?4`, q.firstSlot(), now, q.id, max(limit, 0))
 	return messages, err
 }
 
-// Purge implements [queue.Admin]. Jobs that arrive while it works are kept.
+// Purge implements [queue.Admin]. Jobs that arrive while it works are kept, with their unique keys.
 func (q *Queue) Purge(ctx context.Context) error {
 	var last int64
 	err := q.read(ctx, func(db conn) (err error) {
@@ -83,40 +84,58 @@ func (q *Queue) Purge(ctx context.Context) error {
 	})
 	// Jobs only ever move from the first table to the second, so this order misses none.
 	if err == nil {
-		err = q.purge(ctx, `SELECT slot - ?1, NULL FROM millrace_fresh WHERE slot > ?1 + ?2 AND slot <= ?1 + ?3 ORDER BY slot LIMIT ?4`, q.firstSlot(), last)
+		err = q.purge(ctx, `SELECT slot - ?1, NULL, `+ticketOfRow+` FROM millrace_fresh WHERE slot > ?1 + ?2 AND slot <= ?1 + ?3 ORDER BY slot LIMIT ?4`, q.firstSlot(), last)
 	}
 	if err == nil {
-		err = q.purge(ctx, `SELECT id, group_key FROM millrace_jobs WHERE +queue = ?1 AND id > ?2 AND id <= ?3 ORDER BY id LIMIT ?4`, q.id, last)
+		err = q.purge(ctx, `SELECT id, group_key, `+ticketOfRow+` FROM millrace_jobs WHERE +queue = ?1 AND id > ?2 AND id <= ?3 ORDER BY id LIMIT ?4`, q.id, last)
 	}
 	if err != nil {
 		return err
 	}
-	return unique.FreeAll(ctx, q.State())
+	return unique.FreeStranded(ctx, q.State(), func(id string) bool {
+		j, err := q.Lookup(ctx, id)
+		return errors.Is(err, ErrNotFound) || j.Status == Dead
+	})
 }
+
+const ticketOfRow = `iif(json_valid(meta), meta ->> '$.headers."` + unique.Header + `"', NULL)`
 
 // purge removes, page by page, the jobs up to the last ID that a query lists.
-func (q *Queue) purge(ctx context.Context, query string, key, last int64) (err error) {
-	for after, more := int64(0), true; more && err == nil; {
-		err = q.write(ctx, func(db conn) error {
+func (q *Queue) purge(ctx context.Context, query string, key, last int64) error {
+	for after := int64(0); ; {
+		var reached int64
+		err := q.write(ctx, func(db conn) error {
 			var ids numbers
+			var tickets []string
+			var group, ticket sql.NullString
 			groups := map[string]bool{}
+			reached = after
 			err := each(db, func(rows *sql.Rows) error {
-				var group sql.NullString
-				err := rows.Scan(&after, &group)
-				ids, groups[group.String] = ids.add(after), true
+				err := rows.Scan(&reached, &group, &ticket)
+				if ids, groups[group.String] = ids.add(reached), true; ticket.Valid {
+					tickets = append(tickets, ticket.String)
+				}
 				return err
 			}, query, key, after, last, 10*pageRows)
-			if more = len(ids) > 0; err != nil {
+			if err != nil {
 				return err
 			}
-			return q.remove(db, ids, groups)
+			return q.remove(db, ids, tickets, groups)
 		})
+		if err != nil || reached == after {
+			return err
+		}
+		after = reached
 	}
-	return err
 }
 
-// remove deletes jobs, whichever table they are in.
-func (q *Queue) remove(db conn, ids numbers, groups map[string]bool) error {
+// remove deletes jobs, whichever table they are in, and frees their unique keys.
+func (q *Queue) remove(db conn, ids numbers, tickets []string, groups map[string]bool) error {
+	for _, ticket := range tickets {
+		if err := q.freeKey(db, ticket); err != nil {
+			return err
+		}
+	}
 	if _, err := q.dropFresh(db, ids.String(), "", 0); err != nil {
 		return err
 	}

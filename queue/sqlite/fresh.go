@@ -56,13 +56,17 @@ func (q *Queue) age(db conn, deliveries []*queue.Delivery, now time.Time) error 
 			fresh = append(fresh, d)
 		}
 	}
-	return fenced(fresh, make([]error, len(fresh)), now, func(ids string, l *leased) (int, error) {
+	for _, batch := range byLease(fresh, now) {
+		ids, until := idList(fresh, batch), leaseOf(fresh[batch[0]]).until
 		_, err := db.exec(`
 INSERT INTO millrace_jobs (id, queue, visible_at, lease, lost, meta, body)
-SELECT slot - ?1, ?4, visible_at, lease, lost, meta, body`+freshWithIDs+fence, q.firstSlot(), l.until, ids, q.id)
-		if err != nil {
-			return 0, err
+SELECT slot - ?1, ?4, visible_at, lease, lost, meta, body`+freshWithIDs+fence, q.firstSlot(), until, ids, q.id)
+		if err == nil {
+			_, err = q.dropFresh(db, ids, fence, until)
 		}
-		return q.dropFresh(db, ids, fence, l.until)
-	})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -143,10 +143,5 @@ func (q *Queue) cancel(db conn, id string) (bool, error) {
 	if err != nil || len(ids) == 0 {
 		return false, err
 	}
-	for _, ticket := range tickets {
-		if err := unique.Free(context.Background(), q.stateIn(db), ticket); err != nil {
-			return false, err
-		}
-	}
-	return true, q.remove(db, ids, groups)
+	return true, q.remove(db, ids, tickets, groups)
 }

@@ -55,6 +55,13 @@ func (p *place) addLog() (err error) {
 // is reports whether other, which may be nil, is the database.
 func (p *place) is(other os.FileInfo) bool { return os.SameFile(p.database, other) }
 
+// sharesLog reports whether a connection to the resolved path writes to this database's log. One to
+// a copy does not, and neither does one to a hard link.
+func (p *place) sharesLog(resolved string) bool {
+	log, err := os.Stat(resolved + "-wal")
+	return err == nil && os.SameFile(log, p.log[p.resolved+"-wal"])
+}
+
 // check returns an error unless the open files are still the ones at their paths.
 func (p *place) check() error {
 	now, err := stillAt(p.path, p.database)

@@ -12,6 +12,8 @@ const (
 	maxWait = time.Minute
 	// pollEvery is how often a blocked receive looks for other processes' jobs.
 	pollEvery = 15 * time.Millisecond
+	// checkEvery is how often it makes sure that the file is still at its path.
+	checkEvery = time.Second
 )
 
 const (
@@ -144,7 +146,13 @@ func (q *Queue) take(db conn, b *batch, fresh bool, now, by int64) error {
 func (q *Queue) awaitDue(ctx context.Context, arrived <-chan struct{}, end time.Time) (bool, error) {
 	timer := time.NewTimer(pollEvery)
 	defer timer.Stop()
-	for time.Now().Before(end) {
+	for checked := time.Now(); time.Now().Before(end); {
+		if time.Since(checked) >= checkEvery {
+			checked = time.Now()
+			if err := q.file.place.check(); err != nil && !q.isClosed() {
+				return false, explain(q.file.path, err)
+			}
+		}
 		next := int64(blocked)
 		if err := q.file.nextDue.QueryRow(q.firstSlot(), time.Now().UnixMicro(), q.id).Scan(&next); err != nil && !q.isClosed() {
 			return false, explain(q.file.path, err)

@@ -17,32 +17,6 @@ func (q *Queue) Send(ctx context.Context, messages []queue.Message) []queue.Sent
 	return q.send(messages, func(op func(conn) error) error { return q.writeThen(ctx, op, q.arrived.Fire) })
 }
 
-// InTx returns the queue as seen from the caller's own transaction on the same file, for a
-// producer: its jobs are stored if tx commits, and not if tx rolls back. Open the file with the
-// "sqlite" driver of modernc.org/sqlite and a busy_timeout. After a failed enqueue, roll back.
-func (q *Queue) InTx(tx *sql.Tx) queue.Queue { return txQueue{q, tx} }
-
-type txQueue struct {
-	queue.Queue
-	tx *sql.Tx
-}
-
-func (t txQueue) Close() error { return nil }
-
-func (t txQueue) Send(ctx context.Context, messages []queue.Message) []queue.Sent {
-	return t.Queue.(*Queue).send(messages, func(op func(conn) error) error { return t.write(ctx, op) })
-}
-
-func (t txQueue) write(ctx context.Context, op func(conn) error) error {
-	// Writing first takes the lock; a transaction that has only read cannot wait for it later.
-	db := txConn{ctx, t.tx}
-	_, err := db.exec(`UPDATE millrace_schema SET version = version`)
-	if err == nil {
-		err = op(db)
-	}
-	return queue.Permanent(explain(t.Queue.(*Queue).file.path, err)) // only the transaction's owner can try again
-}
-
 // run is consecutive messages that differ only in their bodies, which one statement inserts.
 type run struct {
 	shared

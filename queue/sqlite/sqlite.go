@@ -109,7 +109,7 @@ func (q *Queue) Limits() queue.Limits {
 		MessageBytes: maxMessageBytes, BatchBytes: 4 << 20,
 		SendBatch: 4096, ReceiveBatch: 1024, SettleBatch: 1024,
 		Receivers: 1, Calls: 1,
-		MaxWait: maxWait,
+		MaxWait: maxWait, Interruptible: true,
 	}
 }
 
@@ -134,7 +134,8 @@ func (q *Queue) isClosed() bool {
 	}
 }
 
-// write runs op in a transaction that other calls may share, and returns once it is committed.
+// write runs op in a transaction that other calls may share, and returns once it is committed. If the
+// transaction is rolled back for another call's fault, op runs again, so each run must start afresh.
 func (q *Queue) write(ctx context.Context, op func(conn) error) error {
 	return q.writeThen(ctx, op, nil)
 }

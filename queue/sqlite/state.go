@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"iter"
 
+	"github.com/millrace/millrace/internal/unique"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"
 )
@@ -14,24 +15,47 @@ func (q *Queue) State() state.Store {
 	if q.file.writer == nil {
 		return stateTable{q.id, q.read, q.read}
 	}
-	return stateTable{q.id, q.read, q.write}
+	return ownState{stateTable{q.id, q.read, q.write}, q, q}
 }
 
-// State implements [state.Holder], so that a unique key is taken only if the transaction commits.
-func (t txQueue) State() state.Store {
-	return lockedState{stateTable{t.Queue.(*Queue).id, t.write, t.write}}
+// ownState is the state that can change in one transaction with its queue's jobs.
+type ownState struct {
+	stateTable
+	q     *Queue
+	owner queue.Queue // q, or q as seen from a transaction
 }
 
-// stateIn is the state as seen from an operation of the writer, which must not be repeated.
+// Owner implements [unique.Committer].
+func (s ownState) Owner() queue.Queue { return s.owner }
+
+// Commit implements [unique.Committer].
+func (s ownState) Commit(ctx context.Context, change unique.Change) error {
+	defer s.q.arrived.Fire()
+	return s.write(ctx, func(db conn) error {
+		return change(s.q.stateIn(db), func(m queue.Message) queue.Sent {
+			return s.q.send([]queue.Message{m}, func(op func(conn) error) error { return op(db) })[0]
+		})
+	})
+}
+
+// stateIn is the state as seen from the transaction that db is in.
 func (q *Queue) stateIn(db conn) state.Store {
-	run := func(_ context.Context, op func(conn) error) error { return queue.Permanent(op(db)) }
-	return lockedState{stateTable{q.id, run, run}}
+	run := func(_ context.Context, op func(conn) error) error { return op(db) }
+	return lockedState{ownState{stateTable{q.id, run, run}, q, q}}
+}
+
+// freeKey frees a job's unique key, if it has one, in the transaction that ends the job.
+func (q *Queue) freeKey(db conn, ticket string) error {
+	if ticket == "" {
+		return nil
+	}
+	return unique.Free(context.Background(), q.stateIn(db), ticket)
 }
 
 // lockedState is the state within a transaction, while nobody else can write.
-type lockedState struct{ stateTable }
+type lockedState struct{ ownState }
 
-// HoldsLock implements unique.LockHolder.
+// HoldsLock implements [unique.LockHolder].
 func (lockedState) HoldsLock() {}
 
 // stateTable uses each value as its own version.
@@ -43,6 +67,7 @@ type stateTable struct {
 // Get goes through the writer, whose cache is warm: each commit empties the readers'.
 func (s stateTable) Get(ctx context.Context, key string) (entry state.Entry, err error) {
 	err = s.write(ctx, func(db conn) error {
+		entry.Value = nil
 		return each(db, func(rows *sql.Rows) error { return rows.Scan(&entry.Value) },
 			`SELECT value FROM millrace_state WHERE queue = ? AND key = ?`, s.queue, key)
 	})
@@ -51,7 +76,7 @@ func (s stateTable) Get(ctx context.Context, key string) (entry state.Entry, err
 }
 
 func (s stateTable) Swap(ctx context.Context, key, version string, value []byte) (string, error) {
-	// A conflict is no error of the operation, which would undo the others in its commit.
+	// A conflict is no error of the operation, which would make the others in its commit run again.
 	var matched int
 	err := s.write(ctx, func(db conn) (err error) {
 		switch {

@@ -36,6 +36,10 @@ type writer struct {
 type operation struct {
 	run  func(conn) error
 	done chan error
+
+	// These are guarded by writer.mu.
+	alone  bool  // a transaction that it shared has failed
+	gaveUp error // its context ended while it ran
 }
 
 func startWriter(ctx context.Context, place *place, noSync bool) (*writer, error) {
@@ -92,7 +96,7 @@ func (w *writer) do(ctx context.Context, run func(conn) error, queued func()) er
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	op := &operation{run, make(chan error, 1)}
+	op := &operation{run: run, done: make(chan error, 1)}
 	w.mu.Lock()
 	if w.closed {
 		w.mu.Unlock()
@@ -123,6 +127,7 @@ func (w *writer) withdraw(op *operation, cause error) error {
 	defer w.mu.Unlock()
 	i := slices.Index(w.waiting, op)
 	if i < 0 {
+		op.gaveUp = cause
 		return nil
 	}
 	w.waiting = slices.Delete(w.waiting, i, i+1)
@@ -173,7 +178,7 @@ func (w *writer) transact() {
 	if !began {
 		return
 	}
-	batch := w.take()
+	batch := w.takeBatch()
 	for _, op := range batch {
 		if err == nil {
 			err = op.run(w.db)
@@ -188,7 +193,27 @@ func (w *writer) transact() {
 	if err != nil {
 		_, _ = w.db.exec(`ROLLBACK`) // SQLite may have rolled back already
 	}
-	w.answer(batch, err)
+	if err != nil && len(batch) > 1 {
+		w.separate(batch)
+	} else {
+		w.answer(batch, err)
+	}
+}
+
+// separate puts the operations of a failed transaction back at the front of the line, to run one by
+// one, so that each gets its own result. A savepoint for each would slow every commit.
+func (w *writer) separate(batch []*operation) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var again []*operation
+	for _, op := range batch {
+		if op.alone = true; op.gaveUp != nil {
+			op.done <- op.gaveUp
+		} else {
+			again = append(again, op)
+		}
+	}
+	w.waiting = append(again, w.waiting...)
 }
 
 // begin takes the write lock. It gives up, with no error, when nobody is waiting any more.
@@ -221,6 +246,19 @@ func (w *writer) take() []*operation {
 	return batch
 }
 
+// takeBatch takes the operations of the next transaction.
+func (w *writer) takeBatch() []*operation {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	n := len(w.waiting)
+	if n > 0 && w.waiting[0].alone {
+		n = 1
+	}
+	batch := w.waiting[:n:n]
+	w.waiting, w.locked = append([]*operation(nil), w.waiting[n:]...), nil
+	return batch
+}
+
 func (w *writer) answer(batch []*operation, err error) {
 	for _, op := range batch {
 		op.done <- err
@@ -233,5 +271,12 @@ func (w *writer) close() error {
 	w.mu.Unlock()
 	w.rouse()
 	<-w.ended
+	if w.place.check() != nil {
+		// The last connection deletes the log by its name, which may be another program's log by now.
+		_ = w.db.conn.Raw(func(raw any) error {
+			_, err := raw.(driver.FileControl).FileControlPersistWAL("main", 1)
+			return err
+		})
+	}
 	return errors.Join(w.db.close(), w.pool.Close())
 }

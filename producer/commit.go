@@ -1,0 +1,63 @@
+package producer
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/millrace/millrace/internal/unique"
+	"github.com/millrace/millrace/queue"
+)
+
+// errDuplicate is a refusal for as long as it takes to discard the job's payload.
+var errDuplicate = queue.Permanent(errors.New("the unique key is held"))
+
+// commit is a unique job on its way to a queue that stores the key and the job together. While it
+// passes the middleware, it carries the key's marker, by which the innermost handler finds it.
+type commit struct {
+	key   *unique.Key
+	store unique.Committer
+
+	arrived, duplicate atomic.Bool // middleware may call the next handler from any goroutine
+}
+
+func (p *Producer) enqueueWithKey(ctx context.Context, c *commit, enqueue func(ticket string) (string, error)) (id string, duplicate bool, err error) {
+	// Looking first keeps nearly every duplicate from the middleware and the payload store.
+	if len(p.options.Middleware) > 0 || p.options.Payloads != nil && p.options.Payloads.Store != nil {
+		if id, held, err := c.key.Holder(ctx, c.store); held || err != nil {
+			return id, held, err
+		}
+	}
+	marker := c.key.Marker()
+	p.committing.Store(marker, c)
+	defer p.committing.Delete(marker)
+	if id, err = enqueue(marker); err != nil {
+		return "", false, err
+	}
+	if !c.arrived.Load() {
+		// Middleware took the job elsewhere, or replaced its headers. It is enqueued all the same.
+		_, _, _ = c.key.Send(ctx, c.store, func() (string, error) { return id, nil })
+	}
+	return id, c.duplicate.Load(), nil
+}
+
+// commitOf returns nil for a message that is sent in the usual way.
+func (p *Producer) commitOf(m *queue.Message) *commit {
+	ticket := m.Headers[unique.Header]
+	if ticket == "" {
+		return nil
+	}
+	found, _ := p.committing.Load(ticket)
+	c, _ := found.(*commit)
+	return c
+}
+
+func (c *commit) send(ctx context.Context, m queue.Message) Result {
+	c.arrived.Store(true)
+	m.Headers = withTicket(m.Headers, c.key.Ticket())
+	id, duplicate, err := c.key.Commit(ctx, c.store, m)
+	if c.duplicate.Store(duplicate); duplicate {
+		err = errDuplicate
+	}
+	return Result{ID: id, Err: err}
+}
