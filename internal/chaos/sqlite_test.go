@@ -86,32 +86,34 @@ func TestALockHeldPastTheLease(t *testing.T) {
 	})
 }
 
+// allow sets the modes of the queue's files and of their directory, and lets anyone reach that.
+func (r *rig) allow(dirMode, fileMode os.FileMode) {
+	dir := filepath.Dir(r.backend.Name)
+	modes := map[string]os.FileMode{filepath.Dir(dir): 0o755, r.dir: 0o755, dir: dirMode}
+	files, _ := filepath.Glob(r.backend.Name + "*") // SQLite gives its own files the database's mode
+	for _, file := range files {
+		modes[file] = fileMode
+	}
+	for path, mode := range modes {
+		require.NoError(r, os.Chmod(path, mode))
+	}
+}
+
 func TestAReadOnlyFile(t *testing.T) {
 	each(t, onlySQLite, lease, func(r *rig) {
 		r.enqueue(r.queue(), order{Count: 10})
 		require.NoError(r, r.queue().Close())
 		r.direct = nil
-		dir := filepath.Dir(r.backend.Name)
-		allow := func(dirMode, fileMode os.FileMode) {
-			modes := map[string]os.FileMode{filepath.Dir(dir): 0o755, r.dir: 0o755, dir: dirMode}
-			files, _ := filepath.Glob(r.backend.Name + "*") // SQLite gives its own files the database's mode
-			for _, file := range files {
-				modes[file] = fileMode
-			}
-			for path, mode := range modes {
-				require.NoError(r, os.Chmod(path, mode))
-			}
-		}
-		defer allow(0o777, 0o666)
+		defer r.allow(0o777, 0o666)
 		r.env = []string{plainUserVariable + "=true"}
 		for _, modes := range [][2]os.FileMode{{0o555, 0o444}, {0o555, 0o666}, {0o777, 0o444}} {
-			allow(modes[0], modes[1])
+			r.allow(modes[0], modes[1])
 			for _, args := range [][]string{{"run"}, {"enqueue", "Record"}} {
 				assert.Regexp(r, `worker: .*jobs.db is read-only: allow writing .* -wal and -shm`, r.command(args...).exits(1).said(), "%o", modes)
 			}
 		}
 		require.Zero(r, r.ledger.now().succeeded)
-		allow(0o777, 0o666) // what the message asks for must be enough
+		r.allow(0o777, 0o666) // what the message asks for must be enough
 		r.command("run", "--until-empty").exits(0)
 		r.finish()
 	})
@@ -130,5 +132,54 @@ func TestADamagedFileStopsTheWorker(t *testing.T) {
 		clear(data[(page-1)*size:][:size])
 		require.NoError(r, os.WriteFile(r.backend.Name, data, 0o600))
 		assert.Contains(r, r.worker().exits(1).said(), "jobs.db is damaged: restore a backup")
+	})
+}
+
+func TestAProducerThatReadsItsOwnFilesLosesNoJob(t *testing.T) {
+	each(t, onlySQLite, lease, func(r *rig) {
+		r.enqueue(r.queue(), order{Count: 10})
+		for _, suffix := range []string{"", "-wal", "-shm"} {
+			_, err := os.ReadFile(r.backend.Name + suffix) // closing it drops this process's ordinary locks
+			require.NoError(r, err)
+		}
+		r.command("stats").exits(0) // it deletes the log if it seems to be the file's last user
+		r.enqueue(r.queue(), order{Count: 10})
+		r.command("run", "--until-empty").exits(0)
+		require.Equal(r, 20, r.ledger.now().succeeded)
+		r.finish()
+		r.requireSoundFile()
+	})
+}
+
+func TestAnIdleWorkerWhoseFileGoesAwayIsNotReady(t *testing.T) {
+	each(t, onlySQLite, lease, func(r *rig) {
+		worker := r.worker()
+		awaitStatus := func(want int) {
+			r.await(http.StatusText(want), func() bool {
+				status, _ := worker.get("/readyz")
+				return status == want
+			})
+		}
+		r.enqueue(r.queue(), order{Count: 1})
+		r.awaitEmpty(r.queue())
+		require.NoError(r, os.Rename(r.backend.Name, r.backend.Name+".away"))
+		worker.awaitSaying("jobs.db was deleted, moved or replaced")
+		awaitStatus(http.StatusServiceUnavailable)
+
+		require.NoError(r, os.Rename(r.backend.Name+".away", r.backend.Name))
+		r.enqueue(r.queue(), order{Count: 1})
+		awaitStatus(http.StatusOK)
+		r.finish(worker)
+	})
+}
+
+func TestAFileThatIsInUseAndCannotBeWrittenFailsAtOnce(t *testing.T) {
+	each(t, onlySQLite, lease, func(r *rig) {
+		r.queue() // it keeps the log open, and has no job to fail on
+		r.allow(0o755, 0o444)
+		r.env = []string{plainUserVariable + "=true"}
+		for _, command := range []string{"check", "run"} {
+			assert.Contains(r, r.command(command).exits(1).said(), "jobs.db is read-only")
+		}
 	})
 }
