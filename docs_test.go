@@ -189,9 +189,9 @@ func TestConfigsAreAccepted(t *testing.T) {
 	for _, config := range append(configs, blocks(t, "yaml")...) {
 		file := filepath.Join(t.TempDir(), "worker.yaml")
 		require.NoError(t, os.WriteFile(file, []byte(config.text), 0o600))
-		// stats reads the whole file, but opens only the queue of its flag, and no store.
-		out, err := worker(t, "stats", "--config", file, "--queue", "sqlite://jobs.db")
-		assert.NoError(t, err, "%s:\n%s%s", config.file, config.text, out)
+		// stats reads the whole file, and then looks only for the queue of its flag.
+		out, _ := worker(t, "stats", "--config", file, "--queue", "sqlite://jobs.db")
+		assert.Contains(t, out, "no such queue", "%s:\n%s", config.file, config.text)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -23,7 +24,7 @@ type checker interface {
 }
 
 func (a *app) checkCommand() *cobra.Command {
-	return a.command("check", "Test the config, the credentials and the queue's settings", func(ctx context.Context, _ []string) error {
+	return a.command("check", "Test the config, the credentials and the queue's settings, and create nothing", func(ctx context.Context, _ []string) error {
 		if err := a.registerJobs(); err != nil {
 			return err
 		}
@@ -31,14 +32,12 @@ func (a *app) checkCommand() *cobra.Command {
 		if err := a.checkStore(ctx); err != nil {
 			return err
 		}
-		return a.withQueues(ctx, a.config.Queues, func(queues []openQueue) error {
-			for _, q := range queues {
-				if err := a.checkQueue(ctx, q); err != nil {
-					return fmt.Errorf("%s: %w", q.Name, err)
-				}
+		for i, q := range existing(a.config.Queues...) {
+			if err := a.checkQueue(ctx, q, i == 0); err != nil {
+				return err
 			}
-			return a.checkSchedules(ctx, queues)
-		})
+		}
+		return nil
 	})
 }
 
@@ -83,7 +82,10 @@ func (a *app) describeJob(name string) string {
 
 // checkStore puts, gets and deletes a payload.
 func (a *app) checkStore(ctx context.Context) error {
-	if err := a.openStore(ctx); err != nil || a.store == nil {
+	switch missing, err := a.openExistingStore(ctx); {
+	case missing:
+		return a.reportMissing("store", a.config.Store.String(), "no such store", a.config.Store.CheckCreatable())
+	case a.store == nil:
 		return err
 	}
 	payloads := *a.config.Consumer.Payloads
@@ -101,7 +103,33 @@ func (a *app) checkStore(ctx context.Context) error {
 	return nil
 }
 
-func (a *app) checkQueue(ctx context.Context, q openQueue) (err error) {
+// reportMissing only warns, as nothing is there before a first deployment, unless that would fail.
+func (a *app) reportMissing(kind, name, detail string, notCreatable error) error {
+	if notCreatable != nil {
+		return fmt.Errorf("%s: no such %s, and it cannot be created: %w", name, kind, notCreatable)
+	}
+	a.report("%s %s: warning: not there yet, so not tested; run and enqueue create it if they may (%s)", kind, name, detail)
+	return nil
+}
+
+// checkQueue tests a queue, and with the first one the schedules, which belong to it.
+func (a *app) checkQueue(ctx context.Context, settings config.Queue, first bool) error {
+	q, err := a.openQueue(ctx, settings)
+	switch {
+	case errors.Is(err, queue.ErrNoQueue):
+		err = a.reportMissing("queue", settings.Name, errors.Unwrap(err).Error(), settings.Address.CheckCreatable())
+	case err == nil:
+		defer q.driver.Close()
+		err = a.checkSettings(ctx, q)
+	}
+	if err != nil || !first {
+		return err
+	}
+	return a.checkSchedules(ctx, q)
+}
+
+// checkSettings asks the driver whether a worker could use q, or else only counts its jobs.
+func (a *app) checkSettings(ctx context.Context, q openQueue) (err error) {
 	var warnings []string
 	if c, ok := q.driver.(checker); ok {
 		warnings, err = c.Check(ctx)
@@ -112,7 +140,7 @@ func (a *app) checkQueue(ctx context.Context, q openQueue) (err error) {
 		a.report("queue %s: warning: %s", q.Name, warning)
 	}
 	if err != nil {
-		return err
+		return fmt.Errorf("%s: %w", q.Name, err)
 	}
 	if a.store != nil && !q.Address.IsSQLite() {
 		a.report("queue %s: its shared state is in the store, under the name %s", q.Name, q.Address.Name())

@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -28,9 +29,13 @@ func (a *app) dashboardCommand() *cobra.Command {
 		if a.config.Listen = cmp.Or(a.config.Listen, defaultListen); !a.dashboardAllowed() {
 			return usagef(needsToken)
 		}
-		if err := a.openStore(ctx); err != nil {
+		switch missing, err := a.openExistingStore(ctx); {
+		case err != nil:
 			return err
+		case missing:
+			return fmt.Errorf("%s: no such store; check its name, or let run or enqueue create it", a.config.Store)
 		}
+		a.config.Queues = existing(a.config.Queues...)
 		ctx, _, release := onSignals(ctx)
 		defer release()
 		return a.withMonitor(ctx, true, func(queues []openQueue, m *monitor.Monitor) error {

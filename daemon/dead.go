@@ -125,7 +125,7 @@ func (a *app) deadChangeCommand(change deadChange) *cobra.Command {
 			limiter = rate.NewLimiter(rate.Limit(*pace.value), 1)
 		}
 		if change.fate == queue.Discard && !dryRun {
-			if err := a.openStore(ctx); err != nil {
+			if err := a.openStoreToTidy(ctx); err != nil {
 				return err
 			}
 		}
@@ -133,12 +133,14 @@ func (a *app) deadChangeCommand(change deadChange) *cobra.Command {
 			if dryRun {
 				return a.changeDead(ctx, q, f, deadChange{fate: queue.Keep, past: "would " + change.verb}, limiter)
 			}
-			which := "the matching dead letters"
-			if all {
-				which = "every dead letter"
-			}
-			if err := a.confirm(yes || change.fate != queue.Discard, "Delete "+which+" of "+q.Name); err != nil {
-				return err
+			if change.fate == queue.Discard && !yes {
+				which := "the matching dead letters"
+				if all {
+					which = "every dead letter"
+				}
+				if err := a.confirm(which + " of " + q.Name); err != nil {
+					return err
+				}
 			}
 			return a.changeDead(ctx, q, f, change, limiter)
 		})

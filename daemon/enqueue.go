@@ -99,7 +99,7 @@ func (a *app) enqueueOne(ctx context.Context, args []string, unique producer.Uni
 		return usageError{err}
 	}
 	a.warnOfUnknown(jobfile.Entry{Descriptor: d})
-	return a.withStoreAndQueue(ctx, func(q openQueue) error {
+	return a.withTarget(ctx, func(q openQueue) error {
 		p := producer.New(q.driver, a.producerOptions(q))
 		var id string
 		var duplicate bool
@@ -145,7 +145,7 @@ func (a *app) enqueueFile(ctx context.Context, file string, options []producer.O
 		return usagef("%w; nothing was sent", err)
 	}
 	a.warnOfUnknown(b.entries...)
-	return a.withStoreAndQueue(ctx, func(q openQueue) error {
+	return a.withTarget(ctx, func(q openQueue) error {
 		if err := b.checkSizes(ctx, q.driver, a.config.Consumer.Payloads, template); err != nil {
 			return usagef("%w; nothing was sent", err)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/sqlite"
@@ -37,12 +38,23 @@ func (a *app) jobCommand() *cobra.Command {
 func (a *app) oneJobCommand(use, short string, run func(ctx context.Context, q *sqlite.Queue, id string) error) *cobra.Command {
 	cmd := a.command(use, short, func(ctx context.Context, args []string) error {
 		if first := a.config.Queues[0]; len(a.config.Queues) == 1 && !first.Address.IsSQLite() {
-			return usagef("only SQLite can find a job by its ID; on %s, use peek or dead list", first.Name)
+			return usagef("only SQLite can find a job by its ID%s", otherWaysToLook(first))
 		}
 		return a.withQueue(ctx, func(q openQueue) error { return run(ctx, q.driver.(*sqlite.Queue), args[0]) })
 	})
 	cmd.Args = cobra.ExactArgs(1)
 	return needing(cmd, queueKeys)
+}
+
+// otherWaysToLook ends the refusal to find a job with the commands that do work on q.
+func otherWaysToLook(q config.Queue) string {
+	switch {
+	case q.Address.IsTopic():
+		return ""
+	case q.Address.CanPeek():
+		return "; on " + q.Name + ", peek shows waiting jobs, and dead list ID a dead letter"
+	}
+	return "; " + q.Name + " cannot show waiting jobs, but dead list ID shows a dead letter"
 }
 
 type jobRow struct {

@@ -25,7 +25,7 @@ func (a *app) moveCommand() *cobra.Command {
 		if err != nil {
 			return usagef("--to: %w", err)
 		}
-		return a.move(ctx, source, target, follow)
+		return a.move(ctx, existing(source)[0], target, follow)
 	})
 	cmd.Flags().StringVar(&from, "from", "", "the `URL` of the queue to take jobs from")
 	cmd.Flags().StringVar(&to, "to", "", "the `URL` of the queue to put them on")
@@ -34,23 +34,17 @@ func (a *app) moveCommand() *cobra.Command {
 }
 
 func (a *app) move(ctx context.Context, from, to config.Queue, follow bool) error {
-	refuseLoop := func() error {
-		if from.Address.Same(to.Address) {
-			return usagef("--from and --to are the same queue; change one")
-		}
-		return nil
+	if from.Address.Same(to.Address) {
+		return usagef("--from and --to are the same queue; change one")
 	}
-	if err := refuseLoop(); err != nil {
+	if _, err := a.openExistingStore(ctx); err != nil {
 		return err
 	}
-	if err := a.openStore(ctx); err != nil {
-		return err
-	}
-	ctx, _, release := onSignals(ctx)
+	ctx, abort, release := onSignals(ctx)
 	defer release()
 	return a.waitForQueues(ctx, []config.Queue{from, to}, follow, nil, func(queues []openQueue) error {
-		// Two paths to a new file show as one only now that it exists.
-		if err := refuseLoop(); err != nil {
+		// A missing store is created only now that the first queue has been found.
+		if err := a.openStore(ctx); err != nil {
 			return err
 		}
 		options := move.Options{
@@ -76,23 +70,30 @@ func (a *app) move(ctx context.Context, from, to config.Queue, follow bool) erro
 		if follow {
 			return err
 		}
-		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
-			return err
-		}
-		a.reportLeft(ctx, queues[0])
-		return nil
+		err = cmp.Or(err, context.Cause(ctx))
+		a.reportLeft(abort, queues[0], result.Refused, err != nil)
+		return err
 	})
 }
 
-// reportLeft says what a move could not reach.
-func (a *app) reportLeft(ctx context.Context, q openQueue) {
-	c, err := q.driver.Counts(ctx)
-	if err != nil {
-		fmt.Fprintln(a.stdout, "delayed jobs, if any, were left; counting them failed:", display.Line(err.Error()))
-		return
+// reportLeft says what a move did not reach, besides the refused jobs.
+func (a *app) reportLeft(ctx context.Context, q openQueue, refused int, stoppedEarly bool) {
+	unreached, whyWaiting := "delayed jobs", "some are delayed, or behind a job of their group, or came since"
+	if stoppedEarly {
+		unreached, whyWaiting = "the other jobs", "move again to go on"
 	}
-	if c.Delayed == nil {
-		fmt.Fprintln(a.stdout, "delayed jobs, if any, were left; the service does not count them apart")
+	c, err := q.driver.Counts(ctx)
+	switch {
+	case err != nil:
+		a.report("%s, if any, were left; counting them failed: %v", unreached, err)
+		return
+	case c.Ready == nil:
+		a.report("%s, if any, were left; the service gave no count", unreached)
+	default:
+		c.Ready = new(*c.Ready - refused)
+		if c.Delayed == nil {
+			a.report("delayed jobs, if any, were left; the service does not count them apart")
+		}
 	}
 	for _, left := range []struct {
 		n          *int
@@ -100,11 +101,11 @@ func (a *app) reportLeft(ctx context.Context, q openQueue) {
 	}{
 		{c.Delayed, "delayed job", "--follow moves each when it is due"},
 		{c.Running, "running or hidden job", "move again once the workers have stopped"},
-		{c.Ready, "waiting job", "some are delayed, or behind a job of their group, or came since"},
+		{c.Ready, "waiting job", whyWaiting},
 		{c.Dead, "dead letter", "redrive them to move them"},
 	} {
 		if left.n != nil && *left.n > 0 {
-			fmt.Fprintf(a.stdout, "left %s: %s\n", display.Count(*left.n, left.noun), left.hint)
+			a.report("left %s: %s", q.count(*left.n, left.noun), left.hint)
 		}
 	}
 }

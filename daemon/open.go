@@ -3,10 +3,12 @@ package daemon
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/daemon/internal/backend"
 	"github.com/millrace/millrace/daemon/internal/config"
+	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/queue"
 )
@@ -17,16 +19,39 @@ type openQueue struct {
 	driver backend.Queue
 }
 
+// count is [display.Count] for one of q's figures, which on a cloud queue are estimates.
+func (q *openQueue) count(n int, noun string) string {
+	if q.Address.IsSQLite() {
+		return display.Count(n, noun)
+	}
+	return "about " + display.Count(n, noun)
+}
+
+// existing returns the queues in a form that opening does not create.
+func existing(queues ...config.Queue) []config.Queue {
+	queues = slices.Clone(queues)
+	for i := range queues {
+		queues[i].Address.MustExist = true
+	}
+	return queues
+}
+
+// openQueue opens a queue, which the caller must close. After an error it has no driver.
+func (a *app) openQueue(ctx context.Context, q config.Queue) (openQueue, error) {
+	driver, err := q.Address.Open(ctx, backend.Options{Logger: a.log})
+	return openQueue{q, driver}, err
+}
+
 // withQueues opens the queues for as long as use runs.
 func (a *app) withQueues(ctx context.Context, queues []config.Queue, use func([]openQueue) error) error {
 	var opened []openQueue
-	for _, q := range queues {
-		driver, err := q.Address.Open(ctx, a.log)
+	for _, settings := range queues {
+		q, err := a.openQueue(ctx, settings)
 		if err != nil {
 			return err
 		}
-		defer driver.Close()
-		opened = append(opened, openQueue{q, driver})
+		defer q.driver.Close()
+		opened = append(opened, q)
 	}
 	return use(opened)
 }
@@ -59,12 +84,31 @@ func (a *app) waitForQueues(ctx context.Context, queues []config.Queue, patient 
 	}
 }
 
-// withQueue is withQueues for a command that works on one queue.
+// withQueue is withQueues for a command that looks at one queue or takes from it, and so creates none.
 func (a *app) withQueue(ctx context.Context, use func(openQueue) error) error {
+	if err := a.requireOneQueue(); err != nil {
+		return err
+	}
+	return a.withQueues(ctx, existing(a.config.Queues...), func(opened []openQueue) error { return use(opened[0]) })
+}
+
+// withTarget is withQueues for a command that sends to one queue. It opens the store too, and
+// creates either if it is missing.
+func (a *app) withTarget(ctx context.Context, use func(openQueue) error) error {
+	if err := a.requireOneQueue(); err != nil {
+		return err
+	}
+	if err := a.openStore(ctx); err != nil {
+		return err
+	}
+	return a.withQueues(ctx, a.config.Queues, func(opened []openQueue) error { return use(opened[0]) })
+}
+
+func (a *app) requireOneQueue() error {
 	if len(a.config.Queues) > 1 {
 		return usagef("the config has several queues; choose one with --queue: %s", queueNames(a.config.Queues))
 	}
-	return a.withQueues(ctx, a.config.Queues, func(opened []openQueue) error { return use(opened[0]) })
+	return nil
 }
 
 func queueNames(queues []config.Queue) string {

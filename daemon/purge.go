@@ -16,41 +16,67 @@ import (
 func (a *app) purgeCommand() *cobra.Command {
 	var yes bool
 	cmd := a.command("purge", "Delete every job on the queue, but not its dead letters", func(ctx context.Context, _ []string) error {
-		return a.withStoreAndQueue(ctx, func(q openQueue) error {
-			if err := a.confirm(yes, "Delete every job on "+q.Name); err != nil {
-				return err
+		if err := a.openStoreToTidy(ctx); err != nil {
+			return err
+		}
+		return a.withQueue(ctx, func(q openQueue) error {
+			if !yes {
+				if err := a.confirm(fmt.Sprintf("every job on %s (%s now)", q.Name, countJobs(ctx, q))); err != nil {
+					return err
+				}
 			}
-			if err := q.driver.Purge(ctx); err != nil {
-				return err
-			}
-			fmt.Fprintln(a.stdout, "purged", display.Line(q.Name))
-			if a.store == nil {
-				return nil
-			}
-			a.report("the payloads of purged jobs stay in %s", a.config.Store)
-			if q.Address.IsSQLite() {
-				return nil
-			}
-			if err := producer.New(q.driver, a.producerOptions(q)).FreeUniqueKeys(ctx); err != nil {
-				return fmt.Errorf("freeing unique keys: %w", err)
-			}
-			return nil
+			return a.purge(ctx, q)
 		})
 	})
 	addYesFlag(cmd, &yes)
 	return needing(cmd, queueKeys, storeKeys)
 }
 
-func addYesFlag(cmd *cobra.Command, yes *bool) {
-	cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask first on a terminal")
-}
-
-// confirm asks a person. A script is taken at its word.
-func (a *app) confirm(yes bool, question string) error {
-	if yes || !display.IsTerminal(a.stdin) {
+func (a *app) purge(ctx context.Context, q openQueue) error {
+	before := countJobs(ctx, q)
+	if err := q.driver.Purge(ctx); err != nil {
+		return fmt.Errorf("%w; %s had %s, and now has %s", err, q.Name, before, countJobs(ctx, q))
+	}
+	a.report("purged %s from %s", before, q.Name)
+	if a.store == nil {
 		return nil
 	}
-	fmt.Fprintf(a.stderr, "%s? [y/N] ", display.Line(question))
+	a.report("the payloads of purged jobs stay in %s", a.config.Store)
+	if q.Address.IsSQLite() {
+		return nil
+	}
+	if err := producer.New(q.driver, a.producerOptions(q)).FreeUniqueKeys(ctx); err != nil {
+		return fmt.Errorf("freeing unique keys: %w", err)
+	}
+	return nil
+}
+
+// countJobs says how many jobs q holds, dead letters aside. A credential that may purge need not
+// be able to count, so a failure only makes the number unknown.
+func countJobs(ctx context.Context, q openQueue) string {
+	c, err := q.driver.Counts(ctx)
+	if err != nil || c.Ready == nil {
+		return "an unknown number of jobs"
+	}
+	total := 0
+	for _, n := range []*int{c.Ready, c.Delayed, c.Running} {
+		if n != nil {
+			total += *n
+		}
+	}
+	return q.count(total, "job")
+}
+
+func addYesFlag(cmd *cobra.Command, yes *bool) {
+	cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask first; needed where there is no terminal to ask on")
+}
+
+// confirm asks a person whether to delete something. What comes down a pipe is no answer.
+func (a *app) confirm(what string) error {
+	if !display.IsTerminal(a.stdin) {
+		return usagef("nothing was deleted, as there is no terminal to ask on; add --yes to delete %s", what)
+	}
+	fmt.Fprintf(a.stderr, "Delete %s? [y/N] ", display.Line(what))
 	answer, _ := bufio.NewReader(a.stdin).ReadString('\n')
 	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
 		return errors.New("cancelled; nothing was deleted")

@@ -5,7 +5,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/queue/memory"
 	"github.com/millrace/millrace/schedule"
+	"github.com/millrace/millrace/state"
 )
 
 // scheduler returns that of the config's schedules, which belong to the first queue, or nil.
@@ -18,11 +20,22 @@ func (a *app) scheduler(queues []openQueue) (*schedule.Scheduler, error) {
 	return s, explainNowhere(err, "schedules", q)
 }
 
-// checkSchedules reads each schedule's state, and shows its next runs.
-func (a *app) checkSchedules(ctx context.Context, queues []openQueue) error {
+// checkSchedules reads each schedule's state, and shows its next runs. A missing q has no driver.
+func (a *app) checkSchedules(ctx context.Context, q openQueue) error {
 	const shown = 3
-	s, err := a.scheduler(queues)
-	if s == nil {
+	if len(a.config.Schedules) == 0 {
+		return nil
+	}
+	if !q.Address.IsSQLite() && a.config.Store == nil {
+		return explainNowhere(state.ErrNowhere, "schedules", q)
+	}
+	if q.driver == nil || a.state(q) == nil {
+		// The queue or the store is not there yet, so its state is that of any new queue.
+		q.driver = memory.New()
+		defer q.driver.Close()
+	}
+	s, err := a.scheduler([]openQueue{q})
+	if err != nil {
 		return err
 	}
 	statuses, err := s.Status(ctx)

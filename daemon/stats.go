@@ -19,7 +19,7 @@ type statsRow struct {
 func (a *app) statsCommand() *cobra.Command {
 	var asJSON bool
 	cmd := a.command("stats", "Count the jobs in each state", func(ctx context.Context, _ []string) error {
-		return a.withQueues(ctx, a.config.Queues, func(queues []openQueue) error {
+		return a.withQueues(ctx, existing(a.config.Queues...), func(queues []openQueue) error {
 			out := display.NewListing[statsRow](a.stdout, asJSON, "QUEUE", "READY", "DELAYED", "RUNNING", "DEAD")
 			for _, q := range queues {
 				c, err := q.driver.Counts(ctx)

@@ -4,20 +4,48 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 
+	"github.com/millrace/millrace/daemon/internal/backend"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/state"
 	"github.com/millrace/millrace/tracing"
 )
 
-// openStore opens the store, if there is one, until the command ends. Commands that only look at a
-// queue do not call it, and so need no credentials for the store.
-func (a *app) openStore(ctx context.Context) (err error) {
-	if a.config.Store == nil {
+// openStore opens the store, if there is one, until the command ends, and creates it if it is
+// missing. Commands that only look at a queue open none, and so need no credentials for it.
+func (a *app) openStore(ctx context.Context) error {
+	if a.config.Store == nil || a.store != nil {
 		return nil
 	}
-	if a.store, err = a.config.Store.Open(ctx); err == nil {
+	return a.openStoreAt(ctx, *a.config.Store)
+}
+
+// openExistingStore is openStore that creates nothing. A missing store stays unopened, and is no error.
+func (a *app) openExistingStore(ctx context.Context) (missing bool, err error) {
+	if a.config.Store == nil {
+		return false, nil
+	}
+	address := *a.config.Store
+	address.MustExist = true
+	if err = a.openStoreAt(ctx, address); errors.Is(err, fs.ErrNotExist) {
+		return true, nil
+	}
+	return false, err
+}
+
+func (a *app) openStoreAt(ctx context.Context, address backend.StoreAddress) (err error) {
+	if a.store, err = address.Open(ctx); err == nil {
 		a.config.Consumer.Payloads.Store = a.store
+	}
+	return err
+}
+
+// openStoreToTidy opens the store for a command that only deletes from it.
+func (a *app) openStoreToTidy(ctx context.Context) error {
+	missing, err := a.openExistingStore(ctx)
+	if missing {
+		a.log.Warn("no such store, so no payload or key in it is deleted", "store", a.config.Store.String())
 	}
 	return err
 }
@@ -26,14 +54,6 @@ func (a *app) closeStore() {
 	if c, ok := a.store.(io.Closer); ok {
 		_ = c.Close() // it only ends idle connections
 	}
-}
-
-// withStoreAndQueue is withQueue for a command that needs the store too.
-func (a *app) withStoreAndQueue(ctx context.Context, use func(openQueue) error) error {
-	if err := a.openStore(ctx); err != nil {
-		return err
-	}
-	return a.withQueue(ctx, use)
 }
 
 // state returns where q's schedules and unique keys are, or nil if they have no place.

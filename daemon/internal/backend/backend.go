@@ -1,7 +1,7 @@
 // Package backend turns a queue's or a store's URL into an open one, with credentials from the environment.
 //
 //	address, err := backend.Parse("sqlite://jobs.db?queue=mail", ".")
-//	q, err := address.Open(ctx, logger)
+//	q, err := address.Open(ctx, backend.Options{Logger: logger})
 package backend
 
 import (
@@ -31,7 +31,7 @@ type driver struct {
 	parameters map[string][]string
 	// resolve, if set, rewrites the name as the driver takes it.
 	resolve func(name, dir string) (string, error)
-	open    func(context.Context, Address, *slog.Logger) (Queue, error)
+	open    func(context.Context, Address, Options) (Queue, error)
 	// canonical, if set, gives the one name of a queue that can be written in several ways.
 	canonical func(Address) string
 	// same reports whether what is sent to one address arrives at the other.
@@ -49,6 +49,8 @@ var (
 // Address is a queue's URL. It holds no secret.
 type Address struct {
 	ServiceBus ServiceBus
+	// MustExist makes Open create nothing, and fail with [queue.ErrNoQueue] if the queue is missing.
+	MustExist bool
 
 	text, scheme, name string
 	query              url.Values
@@ -118,9 +120,14 @@ func (a Address) Name() string {
 	return a.name
 }
 
-// Open connects to the queue, and creates it if it is missing and the credentials allow.
-func (a Address) Open(ctx context.Context, logger *slog.Logger) (Queue, error) {
-	q, err := drivers[a.scheme].open(ctx, a, logger)
+// Options is what the worker lends a queue.
+type Options struct {
+	Logger *slog.Logger
+}
+
+// Open connects to the queue. Unless it must exist, it is created if the credentials allow.
+func (a Address) Open(ctx context.Context, o Options) (Queue, error) {
+	q, err := drivers[a.scheme].open(ctx, a, o)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", a, err)
 	}
@@ -133,6 +140,20 @@ func (a Address) Same(b Address) bool { return a.scheme == b.scheme && drivers[a
 // MayShare reports whether others may hold copies of the queue's dead letters, which do not say
 // whether they came through a topic.
 func (a Address) MayShare() bool { return a.scheme == "servicebus" || a.scheme == "sqs" }
+
+// CheckCreatable says why a missing queue could not be created, where that shows without trying.
+func (a Address) CheckCreatable() error {
+	if !a.IsSQLite() {
+		return nil
+	}
+	return checkWritable(a.name)
+}
+
+// IsTopic reports whether the address can only be sent to.
+func (a Address) IsTopic() bool { return a.is("topic") && !a.query.Has("subscription") }
+
+// CanPeek reports whether waiting jobs can be seen without taking them.
+func (a Address) CanPeek() bool { return a.scheme != "sqs" && !a.IsTopic() }
 
 // IsSQLite reports whether the queue is in a SQLite file.
 func (a Address) IsSQLite() bool { return a.scheme == "sqlite" }

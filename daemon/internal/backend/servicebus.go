@@ -3,7 +3,6 @@ package backend
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"strings"
 
 	"github.com/millrace/millrace/queue/servicebus"
@@ -11,10 +10,10 @@ import (
 
 var servicebusDriver = driver{
 	parameters: map[string][]string{"subscription": nil, "topic": flag, "retry_queue": nil, "sessions": flag},
-	open: func(ctx context.Context, a Address, _ *slog.Logger) (Queue, error) {
+	open: func(ctx context.Context, a Address, _ Options) (Queue, error) {
 		o := &servicebus.Options{Subscription: a.query.Get("subscription"), Topic: a.is("topic"), RetryQueue: a.query.Get("retry_queue")}
 		o.Composition = servicebus.Hierarchy(func(string, servicebus.Kind) string { return a.ServiceBus.prefix() })
-		o.Entity, o.MaxMessageBytes = a.ServiceBus.Entity, a.ServiceBus.MaxMessageBytes
+		o.Entity, o.MaxMessageBytes, o.MustExist = a.ServiceBus.Entity, a.ServiceBus.MaxMessageBytes, a.MustExist
 		o.Entity.Sessions = o.Entity.Sessions || a.is("sessions")
 		return servicebus.Open(ctx, a.name, o)
 	},

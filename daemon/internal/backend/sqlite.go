@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -16,8 +15,10 @@ import (
 var sqliteDriver = driver{
 	parameters: map[string][]string{"queue": nil, "adopt": flag, "sync": flag},
 	resolve:    filePath,
-	open: func(ctx context.Context, a Address, _ *slog.Logger) (Queue, error) {
-		return sqlite.Open(ctx, a.name, &sqlite.Options{Queue: sqliteQueue(a), Adopt: a.is("adopt"), NoSync: a.query.Get("sync") == "false"})
+	open: func(ctx context.Context, a Address, _ Options) (Queue, error) {
+		return sqlite.Open(ctx, a.name, &sqlite.Options{
+			Queue: sqliteQueue(a), Adopt: a.is("adopt"), NoSync: a.query.Get("sync") == "false", MustExist: a.MustExist,
+		})
 	},
 	same: func(a, b Address) bool { return sqliteQueue(a) == sqliteQueue(b) && sameFile(a.name, b.name) },
 }

@@ -3,7 +3,6 @@ package backend
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"path"
 	"strings"
 
@@ -14,8 +13,8 @@ import (
 
 var sqsDriver = driver{
 	parameters: map[string][]string{"shared": flag, "poll": nil},
-	open: func(ctx context.Context, a Address, logger *slog.Logger) (_ Queue, err error) {
-		options := sqs.Options{Shared: a.is("shared"), Logger: logger}
+	open: func(ctx context.Context, a Address, o Options) (_ Queue, err error) {
+		options := sqs.Options{Shared: a.is("shared"), MustExist: a.MustExist, Logger: o.Logger}
 		if a.query.Has("poll") {
 			if options.Poll, err = units.ParseDuration(a.query.Get("poll")); err != nil {
 				return nil, queue.Permanent(errors.New("the parameter poll must be a duration such as 20s"))

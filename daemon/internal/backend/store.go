@@ -26,19 +26,29 @@ type Store interface {
 type storeDriver struct {
 	kind    Store
 	resolve func(name, dir string) (string, error)
-	open    func(ctx context.Context, name string) (Store, error)
+	open    func(ctx context.Context, name string, mustExist bool) (Store, error)
 }
 
 var stores = map[string]storeDriver{
-	"file": {new(file.Store), filePath, func(_ context.Context, dir string) (Store, error) { return file.Open(dir) }},
-	"azblob": {new(azblob.Store), bucketName, func(ctx context.Context, name string) (Store, error) {
+	"file": {new(file.Store), filePath, func(_ context.Context, dir string, mustExist bool) (Store, error) {
+		if mustExist {
+			return file.OpenExisting(dir)
+		}
+		return file.Open(dir)
+	}},
+	"azblob": {new(azblob.Store), bucketName, func(ctx context.Context, name string, mustExist bool) (Store, error) {
 		return azblob.Open(ctx, name, nil)
 	}},
-	"s3": {new(s3.Store), bucketName, func(ctx context.Context, name string) (Store, error) { return s3.Open(ctx, name, nil) }},
+	"s3": {new(s3.Store), bucketName, func(ctx context.Context, name string, mustExist bool) (Store, error) {
+		return s3.Open(ctx, name, nil)
+	}},
 }
 
 // StoreAddress is a store's URL. It holds no secret.
 type StoreAddress struct {
+	// MustExist makes Open create nothing, and fail with [io/fs.ErrNotExist] if the store is missing.
+	MustExist bool
+
 	text, name string
 	driver     storeDriver
 }
@@ -74,9 +84,17 @@ func (a *StoreAddress) String() string { return a.text }
 // Kind returns a store of the right type that is not open, to validate options with.
 func (a *StoreAddress) Kind() payload.Store { return a.driver.kind }
 
-// Open connects to the store, and creates it if it is missing and the credentials allow.
+// CheckCreatable is [Address.CheckCreatable] for a store.
+func (a *StoreAddress) CheckCreatable() error {
+	if _, local := a.driver.kind.(*file.Store); !local {
+		return nil
+	}
+	return checkWritable(a.name)
+}
+
+// Open connects to the store. Unless it must exist, it is created if the credentials allow.
 func (a *StoreAddress) Open(ctx context.Context) (Store, error) {
-	store, err := a.driver.open(ctx, a.name)
+	store, err := a.driver.open(ctx, a.name, a.MustExist)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", a, err)
 	}

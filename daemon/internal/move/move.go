@@ -86,8 +86,8 @@ func Run(ctx context.Context, from, to queue.Queue, options Options) (Result, er
 	return m.result, cmp.Or(err, m.refusal)
 }
 
-// loop carries batches until the queue is empty, or for ever if it stays. A full batch calls in
-// another loop.
+// loop carries batches until the queue is empty, or for ever if it stays. Only a receive that
+// waited EmptyWait and did not fail shows an empty queue. A full batch calls in another loop.
 func (m *mover) loop(ctx context.Context, stay bool) error {
 	request := queue.Request{
 		Max: m.limits.ReceiveBatch, MaxBytes: maxBytes / m.limits.Receivers, Lease: m.Lease, Wait: m.limits.EmptyWait,
@@ -97,11 +97,9 @@ func (m *mover) loop(ctx context.Context, stay bool) error {
 	}
 	for ctx.Err() == nil {
 		var batch []*queue.Delivery
-		err := m.persist(ctx, "receiving", &m.received, func() error {
-			return retry.Do(ctx, func(ctx context.Context) (err error) {
-				batch, err = m.from.Receive(ctx, request)
-				return err
-			})
+		err := m.persist(ctx, "receiving", &m.received, func() (err error) {
+			batch, err = m.receive(ctx, request)
+			return err
 		})
 		switch {
 		case len(batch) > 0:
@@ -119,6 +117,17 @@ func (m *mover) loop(ctx context.Context, stay bool) error {
 		}
 	}
 	return nil
+}
+
+// receive gives each try its wait on top of a call's usual time, which may be the shorter of the two.
+func (m *mover) receive(ctx context.Context, request queue.Request) (batch []*queue.Delivery, err error) {
+	err = retry.Do(ctx, func(context.Context) (err error) {
+		ctx, cancel := context.WithTimeout(ctx, request.Wait+retry.CallTimeout)
+		defer cancel()
+		batch, err = m.from.Receive(ctx, request)
+		return err
+	})
+	return batch, err
 }
 
 // persist calls once, or when following, until the call succeeds or ctx ends.

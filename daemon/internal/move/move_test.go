@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -110,5 +111,58 @@ func TestOnlyFollowRidesOutAnOutage(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, "a", ids(t, to.Queue))
 		require.Empty(t, ids(t, from))
+	})
+}
+
+// guarded lets a function answer each receive before the queue does.
+type guarded struct {
+	*memory.Queue
+	limits  queue.Limits
+	receive func(context.Context, queue.Request) (answered bool, err error)
+}
+
+func (s guarded) Limits() queue.Limits { return s.limits }
+
+func (s guarded) Receive(ctx context.Context, r queue.Request) ([]*queue.Delivery, error) {
+	if answered, err := s.receive(ctx, r); answered {
+		return nil, err
+	}
+	return s.Queue.Receive(ctx, r)
+}
+
+func TestFollowingAnIdleQueueLogsNothing(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		from, to := filled(t), filled(t)
+		limits := from.Limits()
+		limits.MaxWait = time.Minute
+		var log strings.Builder
+		o := options(true)
+		o.Logger = slog.New(slog.NewTextHandler(&log, nil))
+		time.AfterFunc(5*time.Minute, func() { from.Send(t.Context(), []queue.Message{{ID: "a"}}) })
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+		defer cancel()
+		_, err := move.Run(ctx, guarded{from, limits, func(context.Context, queue.Request) (bool, error) { return false, nil }}, to, o)
+		require.NoError(t, err)
+		require.Empty(t, log.String())
+		require.Equal(t, "a", ids(t, to))
+	})
+}
+
+func TestOnlyAFullWaitShowsThatTheQueueIsEmpty(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		from, to := filled(t, queue.Message{ID: "a"}), filled(t)
+		limits := from.Limits()
+		limits.MaxWait, limits.EmptyWait = time.Minute, 40*time.Second
+		_, err := move.Run(t.Context(), guarded{from, limits, func(ctx context.Context, _ queue.Request) (bool, error) {
+			<-ctx.Done()
+			return true, ctx.Err()
+		}}, to, options(false))
+		require.ErrorIs(t, err, context.DeadlineExceeded, "a queue that never answers is not empty")
+
+		result, err := move.Run(t.Context(), guarded{from, limits, func(_ context.Context, r queue.Request) (bool, error) {
+			return r.Wait < limits.EmptyWait, nil
+		}}, to, options(false))
+		require.NoError(t, err)
+		require.Equal(t, move.Result{Moved: 1}, result)
 	})
 }
