@@ -38,7 +38,7 @@ func existing(queues ...config.Queue) []config.Queue {
 
 // openQueue opens a queue, which the caller must close. After an error it has no driver.
 func (a *app) openQueue(ctx context.Context, q config.Queue) (openQueue, error) {
-	driver, err := q.Address.Open(ctx, backend.Options{Logger: a.log})
+	driver, err := q.Address.Open(ctx, backend.Options{Logger: a.log, State: a.borrowedState(q)})
 	return openQueue{q, driver}, err
 }
 

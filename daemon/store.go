@@ -7,6 +7,7 @@ import (
 	"io/fs"
 
 	"github.com/millrace/millrace/daemon/internal/backend"
+	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/state"
 	"github.com/millrace/millrace/tracing"
@@ -58,12 +59,16 @@ func (a *app) closeStore() {
 
 // state returns where q's schedules and unique keys are, or nil if they have no place.
 func (a *app) state(q openQueue) state.Store {
-	var borrowed state.Store
-	if a.store != nil {
-		borrowed = a.store.State(q.Address.Name())
-	}
-	s, _ := state.For(q.driver, borrowed)
+	s, _ := state.For(q.driver, a.borrowedState(q.Queue))
 	return s
+}
+
+// borrowedState returns q's part of the store's state, or nil if no store is open.
+func (a *app) borrowedState(q config.Queue) state.Store {
+	if a.store == nil {
+		return nil
+	}
+	return a.store.State(q.Address.Name())
 }
 
 // explainNowhere makes a config error of [state.ErrNowhere], and returns any other as it is.

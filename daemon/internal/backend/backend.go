@@ -17,6 +17,7 @@ import (
 
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/state"
 )
 
 // Queue is what every built-in driver is.
@@ -123,6 +124,8 @@ func (a Address) Name() string {
 // Options is what the worker lends a queue.
 type Options struct {
 	Logger *slog.Logger
+	// State, if set, is where a driver may keep what its service cannot.
+	State state.Store
 }
 
 // Open connects to the queue. Unless it must exist, it is created if the credentials allow.

@@ -14,7 +14,7 @@ import (
 var sqsDriver = driver{
 	parameters: map[string][]string{"shared": flag, "poll": nil},
 	open: func(ctx context.Context, a Address, o Options) (_ Queue, err error) {
-		options := sqs.Options{Shared: a.is("shared"), MustExist: a.MustExist, Logger: o.Logger}
+		options := sqs.Options{Shared: a.is("shared"), MustExist: a.MustExist, Logger: o.Logger, State: o.State}
 		if a.query.Has("poll") {
 			if options.Poll, err = units.ParseDuration(a.query.Get("poll")); err != nil {
 				return nil, queue.Permanent(errors.New("the parameter poll must be a duration such as 20s"))

@@ -37,10 +37,10 @@ var stores = map[string]storeDriver{
 		return file.Open(dir)
 	}},
 	"azblob": {new(azblob.Store), bucketName, func(ctx context.Context, name string, mustExist bool) (Store, error) {
-		return azblob.Open(ctx, name, nil)
+		return azblob.Open(ctx, name, &azblob.Options{MustExist: mustExist})
 	}},
 	"s3": {new(s3.Store), bucketName, func(ctx context.Context, name string, mustExist bool) (Store, error) {
-		return s3.Open(ctx, name, nil)
+		return s3.Open(ctx, name, &s3.Options{MustExist: mustExist})
 	}},
 }
 
