@@ -26,8 +26,8 @@ func TestAFailurePartWayNamesEveryJobThatIsNotStored(t *testing.T) {
 		"\n\n": "down; may or may not have been sent: lines 11 of f; not sent: lines 15-39 of f",
 		" ":    "down; may or may not have been sent: jobs 6 of f; not sent: jobs 8-20 of f",
 	} {
-		entries, err := jobfile.Parse([]byte(strings.Repeat(`{"Job":"A"}`+separator, 20)), 100)
-		require.NoError(t, err)
+		entries, mistakes := jobfile.Parse([]byte(strings.Repeat(`{"Job":"A"}`+separator, 20)), 100)
+		require.Empty(t, mistakes)
 		parts := [][]producer.Result{make([]producer.Result, 4), {{}, {Err: errors.New("down")}, {}, {Err: queue.ErrTooLarge}}}
 		progress := display.StartProgress(io.Discard, "%d")
 		sent, err := (&bulk{"f", entries}).send(t.Context(), queue.Limits{SendBatch: 1, Calls: 1}, progress, func([]job.Job) (part []producer.Result) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/daemon/internal/jobfile"
 	"github.com/millrace/millrace/internal/units"
@@ -135,9 +136,10 @@ func (a *app) rehearse(ctx context.Context, jobs []job.Job, options []producer.O
 }
 
 func (a *app) enqueueFile(ctx context.Context, file string, options []producer.Option) error {
-	b, err := a.readBulk(file)
-	if err != nil {
-		return usagef("%w; nothing was sent", err)
+	b, mistakes := a.readBulk(file)
+	if last := len(mistakes) - 1; last >= 0 {
+		mistakes[last] = fmt.Errorf("%w; nothing was sent", mistakes[last])
+		return usageError{mistakes}
 	}
 	// Two jobs show every conflict among the options.
 	template, err := a.rehearse(ctx, b.jobs(0, 2), options)
@@ -163,8 +165,9 @@ func (a *app) enqueueFile(ctx context.Context, file string, options []producer.O
 	})
 }
 
-func (a *app) readBulk(file string) (b *bulk, err error) {
+func (a *app) readBulk(file string) (*bulk, config.Mistakes) {
 	var data []byte
+	var err error
 	if file == "-" {
 		file = "standard input"
 		data, err = io.ReadAll(a.stdin)
@@ -172,11 +175,11 @@ func (a *app) readBulk(file string) (b *bulk, err error) {
 		data, err = os.ReadFile(file)
 	}
 	if err != nil {
-		return nil, err
+		return nil, config.Mistakes{err}
 	}
-	entries, err := jobfile.Parse(data, a.config.Consumer.MaxJobBytes)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file, err)
+	entries, mistakes := jobfile.Parse(data, a.config.Consumer.MaxJobBytes)
+	for i, mistake := range mistakes {
+		mistakes[i] = fmt.Errorf("%s: %w", file, mistake)
 	}
-	return &bulk{file, entries}, nil
+	return &bulk{file, entries}, mistakes
 }

@@ -27,6 +27,9 @@ func sqliteQueue(a Address) string { return cmp.Or(a.query.Get("queue"), "defaul
 
 // filePath reads the path of a URL, relative to dir.
 func filePath(name, dir string) (string, error) {
+	if strings.HasPrefix(name, "~/") || strings.HasPrefix(name, "$") {
+		return "", errors.New("no shell expands this path; start it with ${HOME} or another ${NAME}, or with ./ if the folder has that very name")
+	}
 	path, err := url.PathUnescape(name)
 	if err != nil {
 		return "", errors.New("write a % in the path as %25")

@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Mistakes is all that is wrong with the settings, in the file's order. Each is one line.
+// Mistakes is all that is wrong with a file, in its order. Each is one line.
 type Mistakes []error
 
 func (m Mistakes) Error() string   { return errors.Join(m...).Error() }

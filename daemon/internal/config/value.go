@@ -124,13 +124,15 @@ func (v value) at(key string) value {
 // has reports whether a mapping has a key, whatever its value.
 func (v value) has(key string) bool { return v.at(key) != v }
 
-// read reads the known keys. It skips those that start with x-, which are there to hold anchors.
+// read reads the known keys. It skips top-level ones that start with x-, which are there to hold
+// anchors. Further in, such a key is more likely a header that is not indented enough.
 func (v value) read(known fields) error {
+	top := v.key == ""
 	return v.entries(func(name string, v value) error {
 		if read, ok := known[name]; ok {
 			return read(v)
 		}
-		if strings.HasPrefix(name, "x-") {
+		if top && strings.HasPrefix(name, "x-") {
 			return nil
 		}
 		return v.errorf("unknown key; %s", display.Suggest(name, slices.Sorted(maps.Keys(known))))

@@ -1,10 +1,11 @@
 // Package jobfile reads the jobs that people give to `worker enqueue`: from a file, or as arguments.
 //
-//	entries, err := jobfile.Parse(data, maxJobBytes)
+//	entries, mistakes := jobfile.Parse(data, maxJobBytes)
 package jobfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"unicode/utf8"
@@ -15,6 +16,9 @@ import (
 	"github.com/millrace/millrace/job"
 )
 
+// maxMistakes keeps a file of the wrong kind from filling the screen.
+const maxMistakes = 20
+
 // Entry is a job of a file.
 type Entry struct {
 	job.Descriptor
@@ -22,12 +26,12 @@ type Entry struct {
 	Line int
 }
 
-// Parse reads descriptors, and arrays of them, one after another. Its error names the line on
-// which the first bad job starts.
-func Parse(data []byte, maxJobBytes int) ([]Entry, error) {
+// Parse reads descriptors, and arrays of them, one after another. If any job is bad it returns none,
+// and the mistakes, each with the line on which its job starts.
+func Parse(data []byte, maxJobBytes int) (entries []Entry, mistakes []error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
-		return nil, fmt.Errorf("line 1: %w", err)
+		return nil, []error{fmt.Errorf("line 1: %w", err)}
 	}
 	// No job is shorter than this, so a file of blank lines reserves little.
 	const shortest = len(`{"Job":"a"}`)
@@ -35,13 +39,17 @@ func Parse(data []byte, maxJobBytes int) ([]Entry, error) {
 	s := scanner{rest: text, line: 1, maxJobBytes: maxJobBytes, entries: make([]Entry, 0, lines)}
 	for s.skipSpace(); len(s.rest) > 0; s.skipSpace() {
 		if s.take('[') {
-			err = s.array()
-		} else {
-			err = s.descriptor()
+			if err := s.array(); err != nil {
+				s.note(err)
+				break // nothing shows where its next job starts
+			}
+		} else if err := s.descriptor(); err != nil {
+			s.note(err)
+			s.skipToNextJob()
 		}
-		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", s.line, err)
-		}
+	}
+	if s.mistakes != nil {
+		return nil, s.mistakes
 	}
 	return s.entries, nil
 }
@@ -52,6 +60,26 @@ type scanner struct {
 	line        int
 	maxJobBytes int
 	entries     []Entry
+	mistakes    []error
+}
+
+// note records a mistake at the current line. At one too many, it skips the rest of the file.
+func (s *scanner) note(err error) {
+	switch {
+	case len(s.mistakes) < maxMistakes:
+		s.mistakes = append(s.mistakes, fmt.Errorf("line %d: %w", s.line, err))
+	case len(s.mistakes) == maxMistakes:
+		s.mistakes, s.rest = append(s.mistakes, fmt.Errorf("line %d: there are more mistakes from here on", s.line)), nil
+	}
+}
+
+// skipToNextJob goes on at the next line that starts with a brace, as those of JSON Lines do.
+func (s *scanner) skipToNextJob() {
+	if i := bytes.Index(s.rest, []byte("\n{")); i >= 0 {
+		s.advance(i + 1)
+	} else {
+		s.rest = nil
+	}
 }
 
 func (s *scanner) skipSpace() {
@@ -92,24 +120,33 @@ func (s *scanner) array() error {
 	return nil
 }
 
+// descriptor reads a job. It notes a bad one that is whole JSON, and returns any other mistake.
 func (s *scanner) descriptor() error {
 	if len(s.rest) == 0 || s.rest[0] != '{' {
 		return fmt.Errorf(`expected a job such as {"Job":"HelloWho","Properties":{}}, and found %.1q`, s.rest[:min(len(s.rest), utf8.UTFMax)])
 	}
 	text := s.rest[:objectEnd(s.rest)]
-	if len(text) > s.maxJobBytes {
-		return fmt.Errorf("the job is %d bytes, and max_job_bytes is %d", len(text), s.maxJobBytes)
-	}
-	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
-		return errors.New("the text is not UTF-8: save the file as UTF-8")
-	}
-	d, err := job.Parse(text)
-	if err != nil {
+	d, err := s.parse(text)
+	switch {
+	case err == nil:
+		s.entries = append(s.entries, Entry{d, s.line})
+	case json.Valid(text):
+		s.note(err)
+	default:
 		return err
 	}
-	s.entries = append(s.entries, Entry{d, s.line})
-	s.advance(len(text))
+	s.advance(min(len(text), len(s.rest)))
 	return nil
+}
+
+func (s *scanner) parse(text []byte) (job.Descriptor, error) {
+	if len(text) > s.maxJobBytes {
+		return job.Descriptor{}, fmt.Errorf("the job is %d bytes, and max_job_bytes is %d", len(text), s.maxJobBytes)
+	}
+	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+		return job.Descriptor{}, errors.New("the text is not UTF-8: save the file as UTF-8")
+	}
+	return job.Parse(text)
 }
 
 // objectEnd returns the length of the object that text starts with, or of all text if it is open.

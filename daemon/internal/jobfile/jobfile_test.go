@@ -26,8 +26,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		first + "\n" + second, "\uFEFF" + first + "\r\n\r\n\uFEFF" + second + "\r\n", "[" + first + "," + second + "]",
 		"[\n\t" + first + " ,\n\t{\n\"Job\": \"B\"\n}\n]\n", utf16(unicode.LittleEndian), utf16(unicode.BigEndian),
 	} {
-		entries, err := jobfile.Parse([]byte(text), 1000)
-		require.NoError(t, err, text)
+		entries, mistakes := jobfile.Parse([]byte(text), 1000)
+		require.Empty(t, mistakes, text)
 		require.Len(t, entries, 2)
 		require.Equal(t, properties, string(entries[0].Properties))
 		require.Equal(t, "B", entries[1].Job)
@@ -40,8 +40,27 @@ func TestABadJobIsNamedByLine(t *testing.T) {
 		"{\"Job\":\"Zo\xeb\"}", `{"Job":"A","Properties":{"N":01}}`, `[` + second + second + `]`, `[` + second + `,]`,
 		`{"Job":"A","Properties":{"S":"` + strings.Repeat("x", 1000) + `"}}`,
 	} {
-		_, err := jobfile.Parse([]byte(first+"\n\n"+bad+"\n"+second), 1000)
-		require.ErrorContains(t, err, "line 3: ", bad)
+		entries, mistakes := jobfile.Parse([]byte(first+"\n\n"+bad+"\n"+second), 1000)
+		require.Empty(t, entries)
+		require.Len(t, mistakes, 1, bad)
+		require.ErrorContains(t, mistakes[0], "line 3: ", bad)
+	}
+}
+
+func TestEveryBadJobIsNamedAtOnce(t *testing.T) {
+	const stray = `{"Job":"A","Stray":1}`
+	for text, want := range map[string]string{
+		strings.Join([]string{`{"Job":"A"`, second, stray, "hello", second, `{"Job":"A}`, stray}, "\n"): "1 3 4 6 7",
+		"[\n" + strings.Join([]string{stray, second, stray, `{"Job":}`, second}, ",\n") + "]":           "2 4 5",
+		"[" + strings.Repeat(stray+",", 1000) + second + "]":                                            strings.Repeat("1 ", 20) + "1",
+	} {
+		_, mistakes := jobfile.Parse([]byte(text), 1000)
+		var lines []string
+		for _, mistake := range mistakes {
+			line, _, _ := strings.Cut(strings.TrimPrefix(mistake.Error(), "line "), ":")
+			lines = append(lines, line)
+		}
+		require.Equal(t, want, strings.Join(lines, " "))
 	}
 }
 
