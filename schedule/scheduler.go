@@ -122,7 +122,12 @@ func (s *Scheduler) Status(ctx context.Context) ([]Status, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxCalls)
 	for i, p := range s.plans {
-		group.Go(func() error {
+		group.Go(func() (err error) {
+			defer func() {
+				if value := recover(); value != nil { // the caller could not recover it on this goroutine
+					err = p.blame(fmt.Errorf("reading its state panicked: %v", value))
+				}
+			}()
 			r, err := s.record(p).Read(ctx)
 			p.adopt(&r, time.Now())
 			next := p.next(r.Mark)

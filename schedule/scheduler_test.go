@@ -419,3 +419,11 @@ func TestATickWhoseSendOutlastsItsReplicaIsNotRepeated(t *testing.T) {
 		})
 	}
 }
+
+func TestStatusReportsAStoresPanic(t *testing.T) {
+	store := &faulty.State{Around: func(context.Context, faulty.Call, func()) error { panic("a bug") }}
+	s, err := schedule.New(&faulty.Queue{Queue: memory.New()}, []schedule.Schedule{every("s", time.Hour)}, &schedule.Options{State: store})
+	require.NoError(t, err)
+	_, err = s.Status(t.Context())
+	require.ErrorContains(t, err, "panicked: a bug")
+}

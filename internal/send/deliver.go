@@ -62,6 +62,7 @@ func (s *Sender) attempt(ctx context.Context, b *batch) (interrupted bool, passi
 	if len(b.open) == 0 {
 		return false, nil
 	}
+	defer b.failOnPanic()
 	results := s.queue.Send(ctx, b.messages())
 	interrupted = errors.Is(ctx.Err(), context.Canceled)
 	again := b.open[:0]
@@ -109,6 +110,18 @@ func (s *Sender) release(b *batch) {
 		if c.interrupt = nil; c.left != nil {
 			c.finish(c.left)
 		}
+	}
+}
+
+// failOnPanic keeps a driver's panic from ending the process, as no caller could recover it on this
+// goroutine. The messages may have been sent, and are not tried again.
+func (b *batch) failOnPanic() {
+	if value := recover(); value != nil {
+		err := fmt.Errorf("the queue's Send panicked: %v", value)
+		for _, at := range b.open {
+			at.chunk.results[at.index] = queue.Sent{Err: err}
+		}
+		b.open = nil
 	}
 }
 

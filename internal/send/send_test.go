@@ -247,3 +247,17 @@ func TestASendInATransactionIsNeitherLeftNorMergedNorRepeated(t *testing.T) {
 		require.Equal(t, []string{"a", "b", "c"}, q.bodies())
 	})
 }
+
+func TestADriversPanicFailsOnlyItsBatch(t *testing.T) {
+	q := newService(func(_ context.Context, call int, _ string) error {
+		if call == 1 {
+			panic("a bug")
+		}
+		return nil
+	})
+	results := send.New(q).Send(t.Context(), messages("aaaaa", "bbbbb"))
+	require.EqualError(t, results[0].Err, "the queue's Send panicked: a bug")
+	require.False(t, queue.IsPermanent(results[0].Err), "it may have been sent")
+	require.Equal(t, queue.Sent{ID: "bbbbb"}, results[1])
+	require.Equal(t, []string{"aaaaa", "bbbbb"}, q.bodies())
+}
