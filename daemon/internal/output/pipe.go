@@ -1,0 +1,109 @@
+package output
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/millrace/millrace/internal/redact"
+)
+
+const (
+	// maxLine is the most that is held of a line. A longer one is broken.
+	maxLine = 1 << 20
+	// readBytes is what a pipe usually holds.
+	readBytes = 64 << 10
+)
+
+var readBuffers = sync.Pool{New: func() any { return new([readBytes]byte) }}
+
+// Pipe forwards what a command writes to a stream, in whole lines and without URLs' passwords.
+type Pipe struct {
+	// File is the end to write to. Close it once the command has its own copy.
+	File *os.File
+	// Ended is closed when every writer has closed its end, and all is forwarded.
+	Ended <-chan struct{}
+
+	reader *os.File
+}
+
+// Pipe returns a pipe to s, which also copies all that it reads to tee. Until ctx ends, a slow
+// reader of s slows the writer down. After that, what finds no room is dropped.
+func (s *Stream) Pipe(ctx context.Context, tee io.Writer) (*Pipe, error) {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return nil, fmt.Errorf("making a pipe: %w", err)
+	}
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		buffer := readBuffers.Get().(*[readBytes]byte)
+		defer readBuffers.Put(buffer)
+		lines := &lineWriter{forward: func(lines []byte) { s.forward(ctx, withoutPasswords(lines)) }}
+		both := io.MultiWriter(tee, lines)
+		// Without the wrapper, the file would do the copying with a buffer of its own.
+		if _, err := io.CopyBuffer(both, struct{ io.Reader }{reader}, buffer[:]); errors.Is(err, os.ErrDeadlineExceeded) {
+			_, _ = io.CopyBuffer(both, unread(reader), buffer[:])
+		}
+		lines.end()
+	}()
+	return &Pipe{File: writer, Ended: ended, reader: reader}, nil
+}
+
+// Close forwards what has been written. It does not wait for a process that keeps the pipe open.
+func (p *Pipe) Close() {
+	_ = p.File.Close()
+	stopReading(p.reader, p.Ended)
+	<-p.Ended
+	_ = p.reader.Close()
+}
+
+// lineWriter passes on only whole lines, so that those of two commands never mix.
+type lineWriter struct {
+	forward func(lines []byte)
+	partial []byte
+}
+
+func (w *lineWriter) Write(p []byte) (int, error) {
+	end := bytes.LastIndexByte(p, '\n') + 1
+	if end > 0 {
+		w.partial = append(w.partial, p[:end]...)
+		w.forward(w.partial)
+		w.partial = w.partial[:0]
+	}
+	if w.partial = append(w.partial, p[end:]...); len(w.partial) > maxLine {
+		// Break it where no URL goes on, if there is such a place, or a password could be missed.
+		cut := len(w.partial)
+		if i := bytes.LastIndexAny(w.partial[maxLine/2:], " \t\r\""); i >= 0 {
+			cut = maxLine/2 + i + 1
+		}
+		rest := bytes.Clone(w.partial[cut:])
+		w.forward(append(w.partial[:cut], '\n'))
+		w.partial = append(w.partial[:0], rest...)
+	}
+	return len(p), nil
+}
+
+// end finishes a last line that has no line break.
+func (w *lineWriter) end() {
+	if len(w.partial) > 0 {
+		w.forward(append(w.partial, '\n'))
+	}
+}
+
+// withoutPasswords goes line by line, since most hold no URL and are then quick to pass.
+func withoutPasswords(lines []byte) []byte {
+	if bytes.IndexByte(lines, ':') < 0 {
+		return lines
+	}
+	clean := make([]byte, 0, len(lines))
+	for line := range strings.Lines(string(lines)) {
+		clean = append(clean, redact.Passwords(line)...)
+	}
+	return clean
+}

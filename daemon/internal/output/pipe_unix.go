@@ -1,0 +1,33 @@
+//go:build unix
+
+package output
+
+import (
+	"io"
+	"os"
+	"syscall"
+	"time"
+)
+
+// maxPipeBytes is the most that a pipe can be made to hold without privileges.
+const maxPipeBytes = 1 << 20
+
+// stopReading makes every read of the pipe fail with [os.ErrDeadlineExceeded].
+func stopReading(pipe *os.File, _ <-chan struct{}) { _ = pipe.SetReadDeadline(time.Unix(1, 0)) }
+
+// unread returns what the pipe holds, and waits for no more.
+func unread(pipe *os.File) io.Reader { return io.LimitReader(impatient{pipe}, maxPipeBytes) }
+
+// impatient reads a non-blocking file past its deadline, and ends when it would have to wait.
+type impatient struct{ file *os.File }
+
+func (r impatient) Read(p []byte) (n int, err error) {
+	conn, err := r.file.SyscallConn()
+	if err == nil {
+		err = conn.Control(func(fd uintptr) { n, _ = syscall.Read(int(fd), p) })
+	}
+	if err == nil && n <= 0 {
+		return 0, io.EOF
+	}
+	return n, err
+}
