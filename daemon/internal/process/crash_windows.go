@@ -1,0 +1,4 @@
+package process
+
+// AbortOnCrash does nothing, as Windows has no SIGABRT.
+func AbortOnCrash() {}
