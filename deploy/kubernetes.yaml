@@ -1,5 +1,6 @@
 # Workers on an SQS queue, scaled from zero by KEDA, and a CronJob that enqueues.
 # Replace the image, the account, the region and the role.
+# For Azure, keda-azqueue.yaml or keda-servicebus.yaml replaces the two KEDA objects.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -16,8 +17,11 @@ data:
     queue: sqs://jobs
     listen: 0.0.0.0:9090
     log_format: json
+    # Scaling in stops any pod, busy or not. Its drain outlasts every job, so none is cut short.
+    timeout: 10m
+    drain_timeout: 10m10s
     jobs:
-      Notify: {http: "http://app:8080/notify", timeout: 1m}
+      Notify: {http: "http://app:8080/notify"}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -31,7 +35,7 @@ spec:
       labels: {app: millrace}
     spec:
       serviceAccountName: millrace
-      terminationGracePeriodSeconds: 35 # more than five seconds above drain_timeout
+      terminationGracePeriodSeconds: 620 # more than five seconds above drain_timeout plus kill_grace
       containers:
         - name: worker
           image: registry.example.com/millrace:v0.1.0
