@@ -25,9 +25,7 @@ type checker interface {
 
 func (a *app) checkCommand() *cobra.Command {
 	return a.command("check", "Test the config, the credentials and the queue's settings, and create nothing", func(ctx context.Context, _ []string) error {
-		if err := a.registerJobs(); err != nil {
-			return err
-		}
+		a.registerJobs()
 		a.reportConfig()
 		if err := a.checkStore(ctx); err != nil {
 			return err

@@ -16,12 +16,16 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/daemon/internal/backend"
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
+	"github.com/millrace/millrace/daemon/internal/handler"
+	"github.com/millrace/millrace/daemon/internal/output"
+	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/job"
 )
 
@@ -52,9 +56,25 @@ type app struct {
 
 	store  backend.Store // see openStore
 	traced bool          // whether jobs go through the tracing middleware
+
+	// These are set by run.
+	logs, jobOutput *output.Stream
+	shutdown        *handler.Shutdown
+
+	cleanups []func()
+}
+
+// atExit has cleanup run after the exit message, and before those that were given earlier.
+func (a *app) atExit(cleanup func()) { a.cleanups = append(a.cleanups, cleanup) }
+
+func (a *app) cleanUp() {
+	for _, cleanup := range slices.Backward(a.cleanups) {
+		cleanup()
+	}
 }
 
 func (a *app) main(args []string) int {
+	defer a.cleanUp()
 	root := group("worker", "Run and manage background jobs",
 		a.enqueueCommand(), a.runCommand(), a.statsCommand(), a.peekCommand(), a.purgeCommand(),
 		a.jobCommand(), a.deadCommand(), a.moveCommand(), a.checkCommand(), a.dashboardCommand(), versionCommand())
@@ -86,12 +106,16 @@ func (a *app) main(args []string) int {
 		a.log.Error("exiting", "error", text)
 	} else if mistakes, ok := errors.AsType[config.Mistakes](err); ok {
 		for _, mistake := range mistakes {
-			fmt.Fprintln(a.stderr, "worker:", display.Line(mistake.Error()))
+			a.complain(mistake.Error())
 		}
 	} else {
-		fmt.Fprintln(a.stderr, "worker:", display.Line(text))
+		a.complain(text)
 	}
 	return code
+}
+
+func (a *app) complain(text string) {
+	fmt.Fprintln(a.stderr, "worker:", display.Line(redact.Passwords(text)))
 }
 
 // usageError is a mistake in what the user gave, as against a fault.

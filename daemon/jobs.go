@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/consumer"
 	"github.com/millrace/millrace/daemon/internal/config"
@@ -16,6 +18,10 @@ import (
 	"github.com/millrace/millrace/daemon/internal/jobfile"
 	"github.com/millrace/millrace/job"
 )
+
+// httpTimeout is the default for http jobs. It only frees the slot of a target that never answers,
+// so it is far longer than a request should take.
+const httpTimeout = 30 * time.Minute
 
 // checkJob says why this worker could not run a job of the config, and finds its command.
 func (a *app) checkJob(j *config.Job) (key string, err error) {
@@ -40,22 +46,26 @@ func (a *app) checkJob(j *config.Job) (key string, err error) {
 func isPattern(name string) bool { return strings.Contains(name, "*") }
 
 // registerJobs adds the config's jobs to the registry, and their settings to the consumer's.
-func (a *app) registerJobs() error {
+func (a *app) registerJobs() {
 	c := a.config
 	client, env := handler.NewClient(), handler.Environ(os.Environ(), c.Withheld)
 	c.Consumer.Jobs = map[string]consumer.JobOptions{}
 	for _, j := range c.Jobs {
-		c.Consumer.Jobs[j.Name] = j.Options
+		log := a.log.With("job", j.Name)
 		switch {
 		case j.URL != nil:
-			h := &handler.HTTP{URL: j.URL, Header: j.Header, Key: j.Key, Client: client, Logger: a.log.With("job", j.Name), Secrets: c.Secrets}
+			j.Options.Timeout = cmp.Or(j.Options.Timeout, c.Consumer.Timeout, httpTimeout)
+			h := &handler.HTTP{URL: j.URL, Header: j.Header, Keys: j.Keys, Client: client, Shutdown: a.shutdown, Logger: log, Secrets: c.Secrets}
 			job.RegisterFunc(a.jobs, j.Name, handler.Then(h.Run, j.Then))
 		case j.Exec != nil:
-			h := &handler.Exec{Args: j.Exec, Dir: j.Dir, Env: slices.Concat(env, j.Env), Output: a.stdout, Secrets: c.Secrets}
+			h := &handler.Exec{
+				Args: j.Exec, Dir: j.Dir, Env: slices.Concat(env, j.Env), Grace: cmp.Or(j.KillGrace, c.KillGrace),
+				Output: a.jobOutput, Shutdown: a.shutdown, Logger: log, Secrets: c.Secrets,
+			}
 			job.RegisterFunc(a.jobs, j.Name, handler.Then(h.Run, j.Then))
 		}
+		c.Consumer.Jobs[j.Name] = j.Options
 	}
-	return nil
 }
 
 // isRegistered knows aliases too, which Names leaves out.

@@ -5,13 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/consumer"
+	"github.com/millrace/millrace/daemon/internal/handler"
 	"github.com/millrace/millrace/daemon/internal/monitor"
+	"github.com/millrace/millrace/daemon/internal/process"
+	"github.com/millrace/millrace/internal/units"
 	"github.com/millrace/millrace/schedule"
 	"github.com/millrace/millrace/tracing"
 )
@@ -23,34 +25,57 @@ func (a *app) runCommand() *cobra.Command {
 	flags.Bool("until-empty", false, "exit when no job is due, and run no schedule")
 	flags.String("concurrency", "", "run up to `N` jobs at once (default 32)")
 	flags.String("max-jobs", "", "exit after `N` jobs")
-	flags.String("max-duration", "", "stop taking jobs after this `duration`, and exit")
+	flags.String("max-duration", "", "take no job after this `duration`, and exit when the running ones finish")
 	flags.String("listen", "", "serve metrics, health and the dashboard at this `address`, such as "+defaultListen)
 	markSettings(flags, "until-empty", "concurrency", "max-jobs", "max-duration", "listen")
 	addReadOnlyFlag(cmd)
 	return cmd
 }
 
+// stages are the steps by which a worker stops.
+type stages struct {
+	// taking ends when no more jobs may be taken: at a signal, or after max_duration.
+	taking context.Context
+	// abort ends when the running jobs must stop too: at a second signal, or drain_timeout after the first.
+	abort context.Context
+	// drain does what the first signal does.
+	drain context.CancelFunc
+}
+
 func (a *app) run(ctx context.Context, _ []string) error {
-	if err := a.registerJobs(); err != nil {
+	signalled, signalledTwice, release := onSignals(ctx)
+	a.atExit(release)
+	draining, drain := context.WithCancel(signalled)
+	abort, cancel := delayed(signalledTwice, draining, a.config.DrainTimeout)
+	a.atExit(cancel)
+	stop := stages{taking: draining, abort: abort, drain: drain}
+	if a.config.MaxDuration > 0 {
+		stop.taking, cancel = context.WithTimeout(draining, a.config.MaxDuration)
+		defer cancel()
+	}
+	if err := a.ownOutput(abort); err != nil {
 		return err
 	}
-	if err := a.openStore(ctx); err != nil {
+	running, end := context.WithCancel(ctx)
+	defer end()
+	outliveReaders(running, a.log)
+	process.AbortOnCrash()
+	go process.ReapOrphans(running)
+
+	a.shutdown = handler.NewShutdown(draining)
+	a.registerJobs()
+	if err := a.openStore(signalled); err != nil {
+		if signalled.Err() != nil {
+			return nil //nolint:nilerr // a stop was asked for
+		}
 		return err
 	}
 	if a.config.UntilEmpty && len(a.config.Schedules) > 0 {
 		a.log.Warn("schedules do not run with until-empty")
 		a.config.Schedules = nil
 	}
-	slog.SetDefault(a.log) // jobs in Go log as the worker does
-	ctx, abort, release := onSignals(ctx)
-	defer release()
-	if a.config.MaxDuration > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, a.config.MaxDuration)
-		defer cancel()
-	}
-	return a.withMonitor(ctx, !a.config.UntilEmpty, func(queues []openQueue, m *monitor.Monitor) error {
-		return a.serve(ctx, abort, queues, m)
+	return a.withMonitor(stop.taking, !a.config.UntilEmpty, func(queues []openQueue, m *monitor.Monitor) error {
+		return a.serve(stop, queues, m)
 	})
 }
 
@@ -74,7 +99,7 @@ func (a *app) withMonitor(ctx context.Context, patient bool, use func([]openQueu
 }
 
 // serve runs the consumer, with the scheduler and the dashboard beside it.
-func (a *app) serve(ctx, abort context.Context, queues []openQueue, m *monitor.Monitor) error {
+func (a *app) serve(stop stages, queues []openQueue, m *monitor.Monitor) error {
 	s, err := a.scheduler(queues)
 	if err != nil {
 		return err
@@ -86,7 +111,7 @@ func (a *app) serve(ctx, abort context.Context, queues []openQueue, m *monitor.M
 	}
 	defer closeDashboard()
 
-	ctx, stop := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(stop.taking)
 	m.Metrics.MustRegister(c.Stats())
 	m.SetReady(func() error { return readiness(ctx, c, s) })
 	var beside sync.WaitGroup
@@ -95,15 +120,15 @@ func (a *app) serve(ctx, abort context.Context, queues []openQueue, m *monitor.M
 		beside.Go(func() {
 			if err := s.Run(ctx); err != nil {
 				scheduleErr = fmt.Errorf("schedules: %w", err)
-				stop()
+				stop.drain()
 			}
 		})
 	}
 	for _, q := range queues {
 		beside.Go(func() { a.logWarnings(ctx, q) })
 	}
-	err = a.consume(ctx, abort, c)
-	stop()
+	err = a.consume(ctx, stop.abort, c)
+	cancel()
 	beside.Wait()
 	return cmp.Or(err, scheduleErr)
 }
@@ -115,8 +140,10 @@ func (a *app) consumer(queues []openQueue) *consumer.Consumer {
 	}
 	options := a.config.Consumer
 	options.Logger, options.FollowUps = a.log, a.producerOptions(queues...)
+	options.DrainTimeout = units.Longest // the worker times the drain itself, and only after a signal
+	options.Middleware = []consumer.Middleware{a.paceByLog}
 	if a.traced {
-		options.Middleware = []consumer.Middleware{tracing.Consumer(tracingOptions(queues...))}
+		options.Middleware = append(options.Middleware, tracing.Consumer(tracingOptions(queues...)))
 	}
 	return consumer.NewMulti(sources, a.jobs, &options)
 }
@@ -149,6 +176,7 @@ func (a *app) consume(ctx, abort context.Context, c *consumer.Consumer) error {
 	defer context.AfterFunc(ctx, func() { a.log.Info("draining", "running", len(c.Running())) })()
 	defer context.AfterFunc(abort, func() {
 		a.log.Warn("stopping at once", "running", len(c.Running()))
+		a.shutdown.StopCommands()
 		c.Stop()
 	})()
 

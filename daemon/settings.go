@@ -3,7 +3,6 @@ package daemon
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -13,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millrace/millrace/daemon/internal/config"
-	"github.com/millrace/millrace/daemon/internal/display"
+	"github.com/millrace/millrace/daemon/internal/output"
 	"github.com/millrace/millrace/internal/units"
 )
 
@@ -89,11 +88,7 @@ func (a *app) configure(cmd *cobra.Command) (err error) {
 	if a.config, err = config.Load(request); err != nil {
 		return err
 	}
-	options := &slog.HandlerOptions{Level: a.config.LogLevel}
-	a.log = slog.New(slog.NewTextHandler(a.stderr, options))
-	if a.config.LogJSON {
-		a.log = slog.New(slog.NewJSONHandler(display.JSONWriter{Writer: a.stderr}, options))
-	}
+	a.log = output.NewLogger(a.stderr, a.config.LogLevel, a.config.LogJSON)
 	a.logAssumptions(named, needs)
 	return nil
 }

@@ -3,9 +3,13 @@ package daemon
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
+
+	"github.com/millrace/millrace/internal/retry"
 )
 
 var errInterrupted = errors.New("interrupted")
@@ -28,4 +32,38 @@ func onSignals(ctx context.Context) (first, second context.Context, release func
 		}
 	}()
 	return first, second, endSecond
+}
+
+// outliveReaders keeps the program alive when its terminal hangs up or its output's reader goes. It
+// catches the signals, because commands would inherit a disposition to ignore them.
+func outliveReaders(ctx context.Context, log *slog.Logger) {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	if signal.Ignored(syscall.SIGHUP) {
+		return // under nohup, which is meant for commands too
+	}
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
+	go func() {
+		for {
+			select {
+			case <-hangUps:
+				log.Info("ignoring SIGHUP; restart the worker to change its config")
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+}
+
+// delayed returns a context that ends with parent, or a while after trigger has.
+func delayed(parent, trigger context.Context, delay time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(parent)
+	disarm := context.AfterFunc(trigger, func() {
+		retry.Sleep(ctx, delay)
+		cancel()
+	})
+	return ctx, func() {
+		disarm()
+		cancel()
+	}
 }

@@ -27,8 +27,8 @@ func (h HelloWho) Execute(context.Context) error {
 		}
 		return r
 	}, h.Who)
-	_, err := fmt.Printf("Hello, %s!\n", who)
-	return err
+	fmt.Printf("Hello, %s!\n", who)
+	return nil
 }
 
 func main() {

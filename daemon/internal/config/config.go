@@ -21,6 +21,9 @@ import (
 	"github.com/millrace/millrace/schedule"
 )
 
+// Together, and with the time to release jobs, these fit in Kubernetes' default grace period.
+const defaultDrainTimeout, defaultKillGrace = 25 * time.Second, time.Second
+
 // DefaultQueue is the queue when nothing names another.
 const DefaultQueue = "sqlite://millrace.db"
 
@@ -40,6 +43,10 @@ type Config struct {
 
 	DashboardToken    string
 	DashboardReadOnly bool
+
+	// DrainTimeout is how long jobs may go on after a signal, and KillGrace how long a command has
+	// to stop after that, or after its timeout.
+	DrainTimeout, KillGrace time.Duration
 
 	UntilEmpty  bool
 	MaxDuration time.Duration
@@ -71,7 +78,8 @@ func (c *Config) fields() fields {
 		"concurrency":         into(&o.Concurrency, integer(1, 1_000_000)),
 		"lease":               into(&o.Lease, durationIn(time.Second, 12*time.Hour, "a duration from 1s to 12h")),
 		"timeout":             into(&o.Timeout, positive),
-		"drain_timeout":       into(&o.DrainTimeout, positive),
+		"drain_timeout":       into(&c.DrainTimeout, positive),
+		"kill_grace":          into(&c.KillGrace, positive),
 		"until_empty":         into(&c.UntilEmpty, boolean),
 		"max_jobs":            into(&o.MaxJobs, count),
 		"max_duration":        into(&c.MaxDuration, positive),
@@ -126,7 +134,7 @@ func (r *Request) needs(key string) bool {
 // Load reads the file, if there is one, and then the overrides. If the file can be parsed, its
 // error is [Mistakes].
 func Load(r Request) (*Config, error) {
-	c := &Config{File: r.File, checkJob: r.CheckJob}
+	c := &Config{File: r.File, checkJob: r.CheckJob, DrainTimeout: defaultDrainTimeout, KillGrace: defaultKillGrace}
 	c.Consumer = consumer.Options{MaxJobBytes: wire.DefaultMaxBytes, Payloads: &payload.Options{}}
 	known, failed := c.fields(), map[string]bool{}
 	for key, read := range known {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -31,10 +32,12 @@ type Job struct {
 	Program string
 	Dir     string
 	Env     []string // NAME=value
+	// KillGrace, unless zero, replaces that of the [Config].
+	KillGrace time.Duration
 
 	URL    *url.URL
 	Header http.Header
-	Key    []byte
+	Keys   [][]byte
 
 	entry value
 }
@@ -51,9 +54,10 @@ func (c *Config) readJob(name string, v value) error {
 		"exec":        func(v value) error { return c.readExec(&j, v) },
 		"dir":         into(&j.Dir, path),
 		"env":         into(&j.Env, c.environment),
+		"kill_grace":  into(&j.KillGrace, positive),
 		"http":        into(&j.URL, c.target),
 		"headers":     into(&j.Header, c.headers),
-		"secret":      into(&j.Key, c.signingKey),
+		"secret":      into(&j.Keys, c.signingKeys),
 		"then":        into(&j.Then, c.followUps),
 		"timeout":     into(&j.Options.Timeout, positive),
 		"concurrency": into(&j.Options.ProcessConcurrency, count),
@@ -86,6 +90,8 @@ func checkJobKeys(v value) error {
 		return v.errorf("has both exec and http; keep one")
 	case !command && (v.has("dir") || v.has("env")):
 		return v.errorf("dir and env need exec")
+	case !command && v.has("kill_grace"):
+		return v.errorf("kill_grace needs exec")
 	case !command && !post && v.has("then"):
 		return v.errorf("then needs exec or http; a job in Go calls consumer.Then")
 	case !post && (v.has("headers") || v.has("secret")):
@@ -169,6 +175,15 @@ func (c *Config) headers(v value) (http.Header, error) {
 		header.Add(name, s)
 		return err
 	})
+}
+
+// signingKeys reads a secret, or a list of them while one replaces another.
+func (c *Config) signingKeys(v value) ([][]byte, error) {
+	if v.isList() {
+		return list(`["${NEW_SECRET}", "${OLD_SECRET}"]`, c.signingKey)(v)
+	}
+	key, err := c.signingKey(v)
+	return [][]byte{key}, err
 }
 
 func (c *Config) signingKey(v value) ([]byte, error) {

@@ -1,27 +1,32 @@
 package handler
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
+	"log/slog"
 	"os/exec"
 	"slices"
 	"syscall"
 	"time"
 
+	"github.com/millrace/millrace/daemon/internal/output"
 	"github.com/millrace/millrace/job"
 )
 
 const (
 	// exitNoRetry is EX_DATAERR of sysexits.h.
 	exitNoRetry = 65
-	// grace is how long a command has between being asked to stop and being killed. It is less
-	// than the consumer waits for a cancelled job.
-	grace = time.Second
+	// signalSpread is how much sooner than the worker a command may get a signal meant for both.
+	signalSpread = 2 * time.Second
+)
+
+// A command that the worker told to stop has one of these results, whatever its exit code.
+var (
+	errStopped  = errors.New("the command was stopped")
+	errShutdown = errors.New("the worker is stopping its commands")
 )
 
 // Exec runs a command for each job.
@@ -31,8 +36,12 @@ type Exec struct {
 	Dir  string
 	// Env is the whole environment, but for the job's facts. See [Environ].
 	Env []string
-	// Output takes the command's standard output and standard error, from several goroutines.
-	Output io.Writer
+	// Grace is how long the command has between being asked to stop and being killed.
+	Grace time.Duration
+	// Output takes the command's standard output and standard error.
+	Output   *output.Stream
+	Shutdown *Shutdown
+	Logger   *slog.Logger
 	// Secrets are blanked in a failure's reason.
 	Secrets []string
 }
@@ -41,21 +50,21 @@ type Exec struct {
 // and all that it started have been ended.
 func (e *Exec) Run(ctx context.Context, properties json.RawMessage) error {
 	f := factsOf(ctx)
-	cmd := exec.CommandContext(ctx, e.Args[0], e.Args[1:]...)
-	cmd.Dir, cmd.WaitDelay = e.Dir, grace
+	cmd := exec.Command(e.Args[0], e.Args[1:]...)
+	cmd.Dir = e.Dir
 	cmd.Env = slices.Concat(e.Env, []string{"MILLRACE_JOB=" + f.job, "MILLRACE_JOB_ID=" + f.id, "MILLRACE_ATTEMPT=" + f.attempt})
 	if f.traceparent != "" {
 		cmd.Env = append(cmd.Env, "TRACEPARENT="+f.traceparent)
 	}
 	var stderr tail
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(properties), e.Output, io.MultiWriter(&stderr, lenient{e.Output})
-
-	err := runGroup(cmd)
-	switch {
-	case err == nil, errors.Is(err, exec.ErrWaitDelay): // the latter: it succeeded, and left a child behind
+	switch err := e.execute(ctx, cmd, properties, &stderr); {
+	case err == nil:
 		return nil
-	case ctx.Err() != nil:
-		return stderr.reason("the command was stopped", e.Secrets)
+	case errors.Is(err, errShutdown):
+		<-ctx.Done()
+		return interrupted()
+	case errors.Is(err, errStopped):
+		return stderr.reason(err.Error(), e.Secrets)
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOEXEC):
 		// The file was there at the start, so what is missing is most likely its interpreter.
 		return fmt.Errorf("starting the command: %w; a script needs a #! line that names an installed program, and LF line endings", err)
@@ -63,14 +72,52 @@ func (e *Exec) Run(ctx context.Context, properties json.RawMessage) error {
 		return fmt.Errorf("starting the command: %w", err)
 	case cmd.ProcessState.ExitCode() == exitNoRetry:
 		return job.NoRetry(stderr.reason(err.Error(), e.Secrets))
+	case wasToldToStop(cmd.ProcessState) && e.Shutdown.beginsWithin(ctx, signalSpread):
+		e.Logger.Info("the command was signalled with the worker; its job will run again", "id", f.id)
+		return interrupted()
+	default:
+		return stderr.reason(err.Error(), e.Secrets)
 	}
-	return stderr.reason(err.Error(), e.Secrets)
 }
 
-// lenient keeps a full disk under the worker's output from failing a job that did its work.
-type lenient struct{ io.Writer }
+// execute runs cmd until it ends, ctx ends or the worker stops its commands.
+func (e *Exec) execute(ctx context.Context, cmd *exec.Cmd, input []byte, stderr *tail) error {
+	e.Shutdown.commands.RLock()
+	defer e.Shutdown.commands.RUnlock()
+	if e.Shutdown.over.Err() != nil {
+		return errShutdown
+	}
+	if ctx.Err() != nil {
+		return errStopped
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(e.Shutdown.over, func() { cancel(errShutdown) })()
 
-func (w lenient) Write(p []byte) (int, error) {
-	_, _ = w.Writer.Write(p)
-	return len(p), nil
+	streams, err := connect(ctx, cmd, input, e.Output, stderr)
+	if err != nil {
+		return err
+	}
+	defer streams.close()
+	group, err := startGroup(cmd)
+	if err != nil {
+		return err
+	}
+	defer group.close()
+	streams.started()
+
+	stopped := make(chan struct{})
+	spare := context.AfterFunc(ctx, func() {
+		defer close(stopped)
+		group.stop(e.Grace)
+	})
+	if err = cmd.Wait(); spare() {
+		streams.linger(ctx)
+		return err
+	}
+	<-stopped
+	if errors.Is(context.Cause(ctx), errShutdown) {
+		return errShutdown
+	}
+	return errStopped
 }

@@ -9,7 +9,6 @@ import (
 	"io"
 	"log/slog"
 	"maps"
-	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
@@ -21,8 +20,6 @@ import (
 )
 
 const (
-	// connectTimeout is short because a job holds its slot while it waits for a dead address.
-	connectTimeout = 5 * time.Second
 	// maxResponse is how much of a response is read before its connection is given up.
 	maxResponse = 1 << 20
 	// A Retry-After is kept within these, so that zero does not spin and a slip does not lose a job.
@@ -33,37 +30,23 @@ const (
 type HTTP struct {
 	URL    *url.URL
 	Header http.Header
-	// Key, unless empty, signs each request. See [ParseSecret].
-	Key []byte
+	// Keys each sign every request. See [ParseSecret].
+	Keys [][]byte
 	// Client comes from [NewClient].
-	Client *http.Client
-	Logger *slog.Logger
+	Client   *http.Client
+	Shutdown *Shutdown
+	Logger   *slog.Logger
 	// Secrets are blanked in a failure's reason.
 	Secrets []string
 
-	outage outage
-}
-
-// NewClient returns a client that follows no redirect and keeps a connection for each worker.
-func NewClient() *http.Client {
-	return &http.Client{
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		Transport: &http.Transport{
-			Proxy:               http.ProxyFromEnvironment,
-			DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
-			TLSHandshakeTimeout: connectTimeout,
-			ForceAttemptHTTP2:   true,
-			// The consumer's concurrency bounds how many are ever opened.
-			MaxIdleConnsPerHost: 1 << 20,
-			IdleConnTimeout:     90 * time.Second,
-		},
-	}
+	outage   outage
+	refusals refusals
 }
 
 // Origin is the part of a URL that may be shown: a webhook's path can be its password.
 func Origin(u *url.URL) string { return u.Scheme + "://" + u.Host }
 
-// Run posts the properties. While no connection can be made, it snoozes the job.
+// Run posts the properties. While the target is unreachable or refuses work, it snoozes the job.
 func (h *HTTP) Run(ctx context.Context, properties json.RawMessage) error {
 	if wait, down := h.outage.recent(); down {
 		return job.Snooze(wait)
@@ -84,7 +67,10 @@ func (h *HTTP) Run(ctx context.Context, properties json.RawMessage) error {
 	response, err := h.Client.Do(request)
 	if err == nil {
 		defer response.Body.Close()
-		return h.judge(response)
+		return h.judge(ctx, response)
+	}
+	if ctx.Err() == nil && h.Shutdown.hasBegun() {
+		return interrupted() // a target in the same pod or unit is stopped with the worker
 	}
 	if !connecting.Load() || errors.Is(ctx.Err(), context.Canceled) {
 		return fmt.Errorf("POST %s: %w", Origin(h.URL), withoutURL(err))
@@ -112,17 +98,18 @@ func (h *HTTP) request(ctx context.Context, body []byte) (*http.Request, error) 
 	if f.traceparent != "" {
 		header.Set("Traceparent", f.traceparent)
 	}
-	if len(h.Key) > 0 {
-		sign(header, h.Key, f.id, time.Now(), body)
+	if len(h.Keys) > 0 {
+		sign(header, h.Keys, f.id, time.Now(), body)
 	}
 	return request, nil
 }
 
-func (h *HTTP) judge(response *http.Response) error {
+func (h *HTTP) judge(ctx context.Context, response *http.Response) error {
 	// The status decides; a body that breaks off changes nothing.
 	status, body := response.StatusCode, io.LimitReader(response.Body, maxResponse)
 	if status/100 == 2 {
 		_, _ = io.Copy(io.Discard, body)
+		h.refusals.accept()
 		return nil
 	}
 	var end tail
@@ -131,12 +118,18 @@ func (h *HTTP) judge(response *http.Response) error {
 	}
 	err := end.reason(fmt.Sprintf("HTTP %d %s", status, http.StatusText(status)), h.Secrets)
 	switch status {
-	case http.StatusUnprocessableEntity:
+	case http.StatusUnprocessableEntity, http.StatusGone:
 		return job.NoRetry(err)
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		if wait, ok := retryAfter(response.Header.Get("Retry-After")); ok {
 			return job.Snooze(min(max(wait, minRetryAfter), maxRetryAfter))
 		}
+		info, _ := job.InfoFrom(ctx)
+		warn, answer := h.refusals.refuse(info, err)
+		if warn {
+			h.Logger.Warn("the target is refusing jobs; they wait", "target", Origin(h.URL), "error", err)
+		}
+		return answer
 	}
 	return err
 }

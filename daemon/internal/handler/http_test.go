@@ -1,9 +1,13 @@
 package handler
 
 import (
+	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -22,7 +26,7 @@ func target(t testing.TB, serve http.HandlerFunc) (*HTTP, *httptest.Server) {
 	t.Cleanup(server.Close)
 	u, err := url.Parse(server.URL + "/path?token=hunter2")
 	require.NoError(t, err)
-	return &HTTP{URL: u, Client: NewClient(), Logger: slog.New(slog.DiscardHandler), Secrets: []string{"hunter2"}}, server
+	return &HTTP{URL: u, Client: NewClient(), Shutdown: NewShutdown(t.Context()), Logger: slog.New(slog.DiscardHandler), Secrets: []string{"hunter2"}}, server
 }
 
 func TestTheStatusDecides(t *testing.T) {
@@ -31,8 +35,9 @@ func TestTheStatusDecides(t *testing.T) {
 		retryAfter string
 		want       *job.Answer // nil for a plain failure
 	}{
-		{500, "9", nil}, {503, "", nil}, {307, "", nil},
+		{500, "9", nil}, {307, "", nil},
 		{422, "", &job.Answer{Kind: job.AnswerNoRetry}},
+		{410, "", &job.Answer{Kind: job.AnswerNoRetry}},
 		{429, "9", &job.Answer{Kind: job.AnswerSnooze, Delay: 9 * time.Second}},
 		{503, "Sun, 06 Nov 1994 08:49:37 GMT", &job.Answer{Kind: job.AnswerSnooze, Delay: time.Second}},
 		{503, "99999999999999999999", &job.Answer{Kind: job.AnswerSnooze, Delay: 24 * time.Hour}},
@@ -90,6 +95,52 @@ func TestSignatureIsThatOfStandardWebhooks(t *testing.T) {
 	key, err := ParseSecret("whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw")
 	require.NoError(t, err)
 	header := http.Header{}
-	sign(header, key, "msg_p5jXN8AQM9LWM0D4loKWxJek", time.Unix(1614265330, 0), []byte(`{"test": 2432232314}`))
+	sign(header, [][]byte{key}, "msg_p5jXN8AQM9LWM0D4loKWxJek", time.Unix(1614265330, 0), []byte(`{"test": 2432232314}`))
 	require.Equal(t, "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=", header.Get("Webhook-Signature"))
+}
+
+func TestEachKeySigns(t *testing.T) {
+	signature := func(keys ...[]byte) string {
+		header := http.Header{}
+		sign(header, keys, "id", time.Unix(1, 0), []byte("{}"))
+		return header.Get("Webhook-Signature")
+	}
+	current, old := []byte("current"), []byte("old")
+	require.Equal(t, signature(current)+" "+signature(old), signature(current, old))
+}
+
+func TestAKeyHas24To64Bytes(t *testing.T) {
+	for size, allowed := range map[int]bool{0: false, 1: false, 23: false, 24: true, 64: true, 65: false} {
+		_, err := ParseSecret("whsec_" + base64.StdEncoding.EncodeToString(make([]byte, size)))
+		require.Equal(t, allowed, err == nil, size)
+	}
+}
+
+func TestAConnectionThatBreaksInTheDrainIsNoFailure(t *testing.T) {
+	signalled, signal := context.WithCancel(t.Context())
+	h, _ := target(t, func(http.ResponseWriter, *http.Request) {
+		signal()
+		panic(http.ErrAbortHandler)
+	})
+	h.Shutdown = NewShutdown(signalled)
+	require.Equal(t, job.Snooze(0), h.Run(t.Context(), []byte("{}")))
+}
+
+func TestASilentHTTP2ConnectionIsGivenUpWithinAMinute(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		client := NewClient()
+		transport := client.Transport.(*http.Transport)
+		transport.Proxy, transport.Protocols = nil, new(http.Protocols)
+		transport.Protocols.SetUnencryptedHTTP2(true)
+		transport.DialContext = func(context.Context, string, string) (net.Conn, error) {
+			near, far := net.Pipe()
+			go func() { _, _ = io.Copy(io.Discard, far) }()
+			return near, nil
+		}
+		defer client.CloseIdleConnections()
+		h := &HTTP{URL: &url.URL{Scheme: "http", Host: "target.invalid"}, Client: client, Shutdown: NewShutdown(t.Context())}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		require.ErrorContains(t, h.Run(ctx, []byte("{}")), "connection lost")
+	})
 }

@@ -26,7 +26,7 @@ func (o *outage) recent() (wait time.Duration, down bool) {
 	if o.last.IsZero() || time.Since(o.last) >= quiet {
 		return 0, false
 	}
-	return o.snooze(), true
+	return snoozeAfter(time.Since(o.began)), true
 }
 
 // fail records a failure to connect.
@@ -37,7 +37,7 @@ func (o *outage) fail() (wait time.Duration, first bool) {
 	if o.last = time.Now(); first {
 		o.began = o.last
 	}
-	return o.snooze(), first
+	return snoozeAfter(time.Since(o.began)), first
 }
 
 // end records a connection, and reports whether it ended an outage.
@@ -49,7 +49,7 @@ func (o *outage) end() bool {
 	return was
 }
 
-func (o *outage) snooze() time.Duration {
-	most := min(max(time.Since(o.began)/2, 2*minSnooze), maxSnooze)
+func snoozeAfter(waited time.Duration) time.Duration {
+	most := min(max(waited/2, 2*minSnooze), maxSnooze)
 	return most/2 + rand.N(most/2)
 }

@@ -4,7 +4,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
-	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -12,25 +12,33 @@ import (
 	"time"
 )
 
+// Standard Webhooks allows keys of these sizes.
+const minKeyBytes, maxKeyBytes = 24, 64
+
 // ParseSecret returns the key in a Standard Webhooks secret: base64, with or without "whsec_".
 func ParseSecret(secret string) ([]byte, error) {
 	encoded := strings.TrimRight(strings.TrimPrefix(strings.TrimSpace(secret), "whsec_"), "=")
 	key, err := base64.RawStdEncoding.DecodeString(encoded)
-	if err != nil || len(key) == 0 {
-		return nil, errors.New("must be base64, as Standard Webhooks specifies; make one with: echo whsec_$(openssl rand -base64 32)")
+	if err != nil || len(key) < minKeyBytes || len(key) > maxKeyBytes {
+		return nil, fmt.Errorf("must be base64 of %d to %d bytes, as Standard Webhooks specifies; make one with: echo whsec_$(openssl rand -base64 32)",
+			minKeyBytes, maxKeyBytes)
 	}
 	return key, nil
 }
 
-// sign adds the headers of Standard Webhooks.
-func sign(header http.Header, key []byte, id string, at time.Time, body []byte) {
+// sign adds the headers of Standard Webhooks, with a signature for each key.
+func sign(header http.Header, keys [][]byte, id string, at time.Time, body []byte) {
 	// A full stop separates the signed parts, so the ID may have none.
 	id = strings.ReplaceAll(url.PathEscape(id), ".", "%2E")
 	timestamp := strconv.FormatInt(at.Unix(), 10)
-	mac := hmac.New(sha256.New, key)
-	mac.Write([]byte(id + "." + timestamp + "."))
-	mac.Write(body)
+	var signatures []string
+	for _, key := range keys {
+		mac := hmac.New(sha256.New, key)
+		mac.Write([]byte(id + "." + timestamp + "."))
+		mac.Write(body)
+		signatures = append(signatures, "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
+	}
 	header.Set("Webhook-Id", id)
 	header.Set("Webhook-Timestamp", timestamp)
-	header.Set("Webhook-Signature", "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
+	header.Set("Webhook-Signature", strings.Join(signatures, " "))
 }

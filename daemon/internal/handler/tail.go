@@ -3,6 +3,8 @@ package handler
 import (
 	"errors"
 	"strings"
+
+	"github.com/millrace/millrace/internal/redact"
 )
 
 const (
@@ -23,13 +25,14 @@ func (t *tail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// reason returns what happened and the tail, with the secrets blanked.
+// reason returns what happened and the tail, with the secrets and URLs' passwords blanked. That
+// comes before the cut, which could leave a password without the start of its URL.
 func (t *tail) reason(what string, secrets []string) error {
 	text := string(t.data)
 	for _, secret := range secrets {
-		text = strings.ReplaceAll(text, secret, "[redacted]")
+		text = strings.ReplaceAll(text, secret, redact.Mark)
 	}
-	text = strings.TrimSpace(text)
+	text = strings.TrimSpace(redact.Passwords(text))
 	if len(text) > tailBytes {
 		text = "…" + text[len(text)-tailBytes:]
 	}

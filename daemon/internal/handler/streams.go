@@ -1,0 +1,91 @@
+package handler
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/millrace/millrace/daemon/internal/output"
+)
+
+const (
+	// lingerFor is how long a finished command's children, such as a tee, may go on writing.
+	lingerFor = time.Second
+	// smallInput fits in an empty pipe on every system, so writing it cannot block.
+	smallInput = 512
+)
+
+// streams are the pipes of one command. It never holds the worker's own descriptors, which it
+// could block on, truncate or keep open.
+type streams struct {
+	stdin, feed *os.File // the two ends of its input
+	outputs     []*output.Pipe
+	stopWaiting context.CancelFunc
+}
+
+// connect gives cmd its three pipes.
+func connect(ctx context.Context, cmd *exec.Cmd, input []byte, to *output.Stream, stderr *tail) (*streams, error) {
+	stdin, feed, err := os.Pipe()
+	if err != nil {
+		return nil, fmt.Errorf("making a pipe: %w", err)
+	}
+	s := &streams{stdin: stdin, feed: feed, stopWaiting: func() {}}
+	if deadline, ok := ctx.Deadline(); ok {
+		// A slow log may hold the command back only so long that it can still finish in time.
+		ctx, s.stopWaiting = context.WithTimeout(ctx, time.Until(deadline)/2)
+	}
+	for _, tee := range []io.Writer{io.Discard, stderr} {
+		pipe, err := to.Pipe(ctx, tee)
+		if err != nil {
+			s.close()
+			return nil, err
+		}
+		s.outputs = append(s.outputs, pipe)
+	}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, s.outputs[0].File, s.outputs[1].File
+
+	write := func() {
+		_, _ = feed.Write(input) // a command need not read it
+		_ = feed.Close()
+	}
+	if len(input) <= smallInput {
+		write()
+	} else {
+		go write()
+	}
+	return s, nil
+}
+
+// started closes the worker's copies of the command's ends.
+func (s *streams) started() {
+	_ = s.stdin.Close()
+	for _, pipe := range s.outputs {
+		_ = pipe.File.Close()
+	}
+}
+
+// linger waits a little for the output to end.
+func (s *streams) linger(ctx context.Context) {
+	timeout := time.After(lingerFor)
+	for _, pipe := range s.outputs {
+		select {
+		case <-pipe.Ended:
+		case <-timeout:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// close forwards what the command has written, and waits for nothing more.
+func (s *streams) close() {
+	_, _ = s.stdin.Close(), s.feed.Close()
+	for _, pipe := range s.outputs {
+		pipe.Close()
+	}
+	s.stopWaiting()
+}
