@@ -82,7 +82,7 @@ func (a *app) describeJob(name string) string {
 func (a *app) checkStore(ctx context.Context) error {
 	switch missing, err := a.openExistingStore(ctx); {
 	case missing:
-		return a.reportMissing("store", a.config.Store.String(), "no such store", a.config.Store.CheckCreatable())
+		return a.reportMissing("store", a.config.Store.String(), "", a.config.Store.CheckCreatable())
 	case a.store == nil:
 		return err
 	}
@@ -106,7 +106,7 @@ func (a *app) reportMissing(kind, name, detail string, notCreatable error) error
 	if notCreatable != nil {
 		return fmt.Errorf("%s: no such %s, and it cannot be created: %w", name, kind, notCreatable)
 	}
-	a.report("%s %s: warning: not there yet, so not tested; run and enqueue create it if they may (%s)", kind, name, detail)
+	a.report("%s %s: warning: not there yet, so not tested; run and enqueue create it if they may%s", kind, name, detail)
 	return nil
 }
 
@@ -115,7 +115,7 @@ func (a *app) checkQueue(ctx context.Context, settings config.Queue, first bool)
 	q, err := a.openQueue(ctx, settings)
 	switch {
 	case errors.Is(err, queue.ErrNoQueue):
-		err = a.reportMissing("queue", settings.Name, errors.Unwrap(err).Error(), settings.Address.CheckCreatable())
+		err = a.reportMissing("queue", settings.Name, " ("+errors.Unwrap(err).Error()+")", settings.Address.CheckCreatable())
 	case err == nil:
 		defer q.driver.Close()
 		err = a.checkSettings(ctx, q)
