@@ -121,7 +121,7 @@ func TestDeadLetters(t *testing.T) {
 			_, err = receiver.ReceiveMessages(bounded(t), 1, nil)
 			require.NoError(t, err)
 			n, err := queue.Redrive(bounded(t), q, queue.DeadFilter{})
-			assert.ErrorContains(t, err, "another reader has locked 1")
+			assert.ErrorContains(t, err, "at least 1 dead letters were out of reach")
 			assert.Equal(t, 2, n)
 		},
 		"PartitionsThatWereNotShownAreReported": func(t *testing.T) {
@@ -130,7 +130,7 @@ func TestDeadLetters(t *testing.T) {
 			assert.Len(t, dead(t, q), 2)
 			manager := managerThrough(t, func(next policy.Transporter) policy.Transporter { return hiddenDead{next} })
 			n, err := queue.Redrive(bounded(t), open(t, q.target.path, Options{Admin: manager}), queue.DeadFilter{})
-			assert.ErrorContains(t, err, "did not show 3")
+			assert.ErrorContains(t, err, "at least 3 ")
 			assert.Equal(t, 2, n)
 		},
 		"RefusedRedriveKeepsTheLetter": func(t *testing.T) {

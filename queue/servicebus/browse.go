@@ -3,12 +3,20 @@ package servicebus
 import (
 	"context"
 	"iter"
+	"math"
+	"time"
 
 	"github.com/millrace/millrace/internal/retry"
 )
 
-// access makes a call on a receiver for an operator's command: with a deadline, and again after a
-// passing fault.
+const (
+	// pageSize is how many messages an operator's command asks for at once.
+	pageSize = 100
+	// unbounded is above every sequence number.
+	unbounded = math.MaxInt64
+)
+
+// access makes a call on a plain or a session receiver.
 type access func(context.Context, func(context.Context, reader) error) error
 
 func through[T interface {
@@ -16,10 +24,25 @@ func through[T interface {
 	closer
 }](l *link[T]) access {
 	return func(ctx context.Context, call func(context.Context, reader) error) error {
-		return retry.Do(ctx, func(ctx context.Context) error {
-			return l.do(ctx, func(receiver T) error { return call(ctx, receiver) })
-		})
+		return l.do(ctx, func(receiver T) error { return call(ctx, receiver) })
 	}
+}
+
+// patiently gives each call a deadline, and repeats it after a passing fault.
+func (use access) patiently() access {
+	return func(ctx context.Context, call func(context.Context, reader) error) error {
+		return retry.Do(ctx, func(ctx context.Context) error { return use(ctx, call) })
+	}
+}
+
+// browse returns a way to peek at the whole entity. The SDK's peek names no session, so any
+// session's receiver shows them all.
+func (e *entity) browse() (use access, done func()) {
+	if !e.q.sessions.Load() {
+		return through(e.receiver), func() {}
+	}
+	unused := e.newUnusedSession()
+	return through(unused), unused.shut
 }
 
 func (use access) peek(ctx context.Context, from int64, count int) (page []*received, err error) {
@@ -30,12 +53,12 @@ func (use access) peek(ctx context.Context, from int64, count int) (page []*rece
 	return page, err
 }
 
-// fetch receives a page of messages. It returns none if there are none to be had.
-func (use access) fetch(ctx context.Context) (page []*received, err error) {
+// fetch receives up to count messages. It returns none if none come within the wait.
+func (use access) fetch(ctx context.Context, count int, wait time.Duration) (page []*received, err error) {
 	err = use(ctx, func(ctx context.Context, r reader) (err error) {
-		wait, cancel := context.WithTimeout(ctx, emptyWait)
+		waiting, cancel := context.WithTimeout(ctx, wait)
 		defer cancel()
-		if page, err = fetch(wait, r, pageSize, busyLinger); len(page) == 0 && err == nil {
+		if page, err = fetch(waiting, r, count, busyLinger); len(page) == 0 && err == nil {
 			return ctx.Err()
 		}
 		return err
@@ -44,31 +67,30 @@ func (use access) fetch(ctx context.Context) (page []*received, err error) {
 }
 
 // last returns the highest sequence number, or -1 if there are no messages. It doubles its step
-// while it finds some and halves it when it does not, so that it reads few of them.
+// while it finds some and halves it when it does not, so that it reads few of them. With
+// partitions, whose numbers say nothing of a message's age, it returns unbounded.
 func (use access) last(ctx context.Context) (int64, error) {
 	last := int64(-1)
 	for step := int64(1); step > 0; {
 		page, err := use.peek(ctx, last+step, 1)
-		if err != nil {
+		switch {
+		case err != nil:
 			return 0, err
-		}
-		if len(page) == 0 {
+		case len(page) == 0:
 			step /= 2
-		} else {
+		case *page[0].SequenceNumber > beyondTheEnd:
+			return unbounded, nil
+		default:
 			last, step = *page[0].SequenceNumber, step*2
 		}
 	}
 	return last, nil
 }
 
-// scan yields the messages that are there at its start, without locking them.
-func (use access) scan(ctx context.Context) iter.Seq2[*received, error] {
+// scan yields the messages up to the number last, without locking them. With partitions it yields
+// some of them, as each page is from whichever partition answers.
+func (use access) scan(ctx context.Context, last int64) iter.Seq2[*received, error] {
 	return func(yield func(*received, error) bool) {
-		last, err := use.last(ctx)
-		if err != nil {
-			yield(nil, err)
-			return
-		}
 		for from := int64(0); from <= last; {
 			// A short page is not the end: the service also limits a page's bytes.
 			page, err := use.peek(ctx, from, pageSize)
@@ -79,26 +101,11 @@ func (use access) scan(ctx context.Context) iter.Seq2[*received, error] {
 				return
 			}
 			for _, m := range page {
-				if *m.SequenceNumber > last || !yield(m, nil) {
+				if number := *m.SequenceNumber; number < from || number > last || !yield(m, nil) {
 					return
 				}
 				from = *m.SequenceNumber + 1
 			}
 		}
 	}
-}
-
-// drain receives, and so deletes, until what was there at its start is gone or locked.
-func (use access) drain(ctx context.Context) error {
-	last, err := use.last(ctx)
-	for err == nil {
-		var page []*received
-		if page, err = use.peek(ctx, 0, 1); len(page) == 0 || *page[0].SequenceNumber > last {
-			break
-		}
-		if page, err = use.fetch(ctx); len(page) == 0 {
-			break
-		}
-	}
-	return err
 }

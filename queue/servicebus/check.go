@@ -39,7 +39,7 @@ func (q *Queue) Check(ctx context.Context) (warnings []string, err error) {
 			warnings = append(warnings, fmt.Sprintf("%s takes smaller messages than its topic: raise its maximum message size", e))
 		}
 		if s.isTopic && len(q.entities()) == 1 {
-			if topic, _ := q.manager.GetTopicRuntimeProperties(ctx, e.path, nil); topic != nil && topic.SubscriptionCount == 0 {
+			if c, err := e.count(ctx); err == nil && c.subscriptions == 0 {
 				warnings = append(warnings, fmt.Sprintf("%s has no subscriptions, so the service drops what is sent to it: start a worker first", e))
 			}
 		}

@@ -2,32 +2,87 @@ package servicebus
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/testserver"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/queuetest"
 )
 
 func TestConformance(t *testing.T) {
-	harness := func(subscription string) func(*testing.T) {
+	harness := func(t *testing.T, options Options, wrap func(*Queue) queue.Queue) {
 		opener := func(sessions bool) func(*testing.T) queue.Queue {
 			return func(t *testing.T) queue.Queue {
-				q := create(t, Options{Subscription: subscription, Entity: Entity{
-					LockDuration: minLockDuration, DuplicateWindow: time.Minute, Sessions: sessions,
-				}})
-				if subscription != "" && strings.HasSuffix(t.Name(), "/PurgeKeepsDeadLetters") {
+				options := options
+				options.Entity.LockDuration, options.Entity.DuplicateWindow, options.Entity.Sessions = minLockDuration, time.Minute, sessions
+				q := create(t, options)
+				if options.Subscription != "" && strings.HasSuffix(t.Name(), "/PurgeKeepsDeadLetters") {
 					return delaysInRetryQueue{q, open(t, q.retries.path, Options{})}
 				}
-				return q
+				return wrap(q)
 			}
 		}
-		return func(t *testing.T) {
-			queuetest.Run(t, queuetest.Harness{Open: opener(false), OpenOrdered: opener(true)})
+		queuetest.Run(t, queuetest.Harness{Open: opener(false), OpenOrdered: opener(true)})
+	}
+	asItIs := func(q *Queue) queue.Queue { return q }
+	sideBySide(t, map[string]func(*testing.T){
+		"Queue":        func(t *testing.T) { harness(t, Options{}, asItIs) },
+		"Subscription": func(t *testing.T) { harness(t, Options{Subscription: "workers"}, asItIs) },
+		"ThrottledAndPartitioned": func(t *testing.T) {
+			options := Options{ConnectionString: standardTier(t), Entity: Entity{Partitioned: true}}
+			harness(t, options, func(q *Queue) queue.Queue { return patient{q} })
+		},
+	})
+}
+
+// standardTier starts a broker that throttles at the Standard tier's credits.
+func standardTier(t *testing.T) (connectionString string) {
+	broker(t)
+	process, err := testserver.ServiceBusServer.Start(t.Context(), "--credits=1000")
+	require.NoError(t, err)
+	t.Cleanup(process.Stop)
+	return process.Address
+}
+
+// patient repeats what was throttled, as a producer and a consumer do. The suite's own calls do not.
+type patient struct{ *Queue }
+
+func (q patient) Send(ctx context.Context, messages []queue.Message) []queue.Sent {
+	results := q.Queue.Send(ctx, messages)
+	for i := range results {
+		if errors.Is(results[i].Err, errThrottled) {
+			_ = retry.Do(ctx, func(ctx context.Context) error {
+				results[i] = q.Queue.Send(ctx, messages[i:i+1])[0]
+				return results[i].Err
+			})
 		}
 	}
-	sideBySide(t, map[string]func(*testing.T){"Queue": harness(""), "Subscription": harness("workers")})
+	return results
+}
+
+func (q patient) Receive(ctx context.Context, request queue.Request) ([]*queue.Delivery, error) {
+	for {
+		deliveries, err := q.Queue.Receive(ctx, request)
+		if !errors.Is(err, errThrottled) || !retry.Sleep(ctx, quickLook) {
+			return deliveries, err
+		}
+	}
+}
+
+func (q patient) Settle(ctx context.Context, settlements []queue.Settlement) []error {
+	errs := q.Queue.Settle(ctx, settlements)
+	for i := range errs {
+		for errors.Is(errs[i], errThrottled) && retry.Sleep(ctx, quickLook) {
+			errs[i] = q.Queue.Settle(ctx, settlements[i:i+1])[0]
+		}
+	}
+	return errs
 }
 
 // delaysInRetryQueue puts delayed jobs where a subscription's delayed retries wait. One that is

@@ -37,7 +37,8 @@ func (q *Queue) Delete(ctx context.Context) error {
 	return nil
 }
 
-func (e *entity) delete(ctx context.Context) error {
+func (e *entity) delete(ctx context.Context) (err error) {
+	defer survive(&err)
 	manager := e.q.manager
 	if e.kind == KindSubscription {
 		_, err := manager.DeleteSubscription(ctx, e.topic, e.path, nil)

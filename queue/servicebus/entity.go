@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
+	"github.com/google/uuid"
 )
 
 // entity is a queue, a topic or a subscription, with the links to it.
@@ -27,6 +28,8 @@ type entity struct {
 	// last receive found several messages. The reader's turn guards both.
 	credit int
 	busy   bool
+	// inHand is the messages that we know cannot be received, as we have them.
+	inHand lockSet
 	// unbatched is set once the entity has refused a batch, as a partitioned one may.
 	unbatched atomic.Bool
 	// accepting counts the requests for a session that are under way.
@@ -45,6 +48,12 @@ func (e *entity) String() string {
 		return fmt.Sprintf("Service Bus subscription %q of %q", e.path, e.topic)
 	}
 	return fmt.Sprintf("Service Bus %s %q", e.kind, e.path)
+}
+
+// isTopic is also true of what was opened as a queue, once its settings have said so.
+func (e *entity) isTopic() bool {
+	s := e.known.Load()
+	return e.kind == KindTopic || s != nil && s.isTopic
 }
 
 // attach calls open. If the entity is missing, it tries to create it and calls open again.
@@ -94,6 +103,13 @@ func (e *entity) acceptSession(ctx context.Context, id string, options *azservic
 		return e.q.sessionClient.AcceptSessionForSubscription(ctx, e.topic, e.path, id, options)
 	}
 	return e.q.sessionClient.AcceptSessionForQueue(ctx, e.path, id, options)
+}
+
+// newUnusedSession returns a link to a session that has no messages, and that nobody else wants.
+func (e *entity) newUnusedSession() *link[*azservicebus.SessionReceiver] {
+	return newLink(e, func(ctx context.Context) (*azservicebus.SessionReceiver, error) {
+		return e.acceptSession(ctx, soloPrefix+uuid.NewString(), nil)
+	})
 }
 
 // acceptNextSession waits for any session that has messages, and locks it.

@@ -24,6 +24,8 @@ var (
 	errRefused      = queue.Permanent(errors.New("the service refused the request"))
 	errLocked       = queue.Permanent(errors.New("another receiver holds the session"))
 	errDisconnected = errors.New("the connection failed")
+	errIncomplete   = errors.New("the service's reply is incomplete")
+	errThrottled    = errors.New("the service is throttling")
 	errLinkLost     = errors.New("the service closed the link")
 )
 
@@ -60,8 +62,6 @@ func (e *entity) advice(kind error, detail string) string {
 		return ": managing entities needs the Manage right, or the role Azure Service Bus Data Owner"
 	case errors.Is(kind, errDenied):
 		return ": check the key or the identity's roles; a producer needs Send, and a worker Listen and Send"
-	case errors.Is(kind, errRefused) && strings.Contains(detail, "SessionId was not set"):
-		return ": it has sessions, so set the Sessions option"
 	}
 	return ""
 }
@@ -98,8 +98,8 @@ func classify(err error) (detail string, kind error) {
 		return detail, errRefused
 	case condition == "com.microsoft:session-cannot-be-locked":
 		return detail, errLocked
-	case condition == "com.microsoft:server-busy":
-		return detail, errors.New("the service is throttling")
+	case condition == "com.microsoft:server-busy", strings.Contains(detail, "being throttled"):
+		return detail, errThrottled
 	case code == azservicebus.CodeConnectionLost, code == azservicebus.CodeClosed, errors.Is(err, errLinkLost):
 		return detail, errDisconnected
 	}
@@ -119,6 +119,9 @@ func classifyResponse(response *azcore.ResponseError) (detail string, kind error
 	if status == http.StatusBadRequest || status == http.StatusForbidden {
 		return detail, errRefused
 	}
+	if status == http.StatusTooManyRequests || strings.Contains(detail, "throttled") {
+		return detail, errThrottled
+	}
 	return detail, errors.New("a management call failed")
 }
 
@@ -132,6 +135,11 @@ func codeOf(err error) azservicebus.Code {
 // needsSessions reports whether a plain receiver was refused because the entity has sessions.
 func needsSessions(err error) bool {
 	return errors.Is(err, errRefused) && strings.Contains(err.Error(), "non-sessionful")
+}
+
+// lacksSession reports whether a message was refused because the entity has sessions.
+func lacksSession(err error) bool {
+	return errors.Is(err, errRefused) && strings.Contains(err.Error(), "SessionId was not set")
 }
 
 type serviceError struct {

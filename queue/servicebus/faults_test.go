@@ -143,6 +143,7 @@ func TestFaults(t *testing.T) {
 
 			inject(t, q.target.path, "throttle&ms=0")
 			ack(t, q, d)
+			requireNothing(t, q)
 			requireCounts(t, q, [3]int{})
 			send(t, q, inGroup(group, "second"))
 		}

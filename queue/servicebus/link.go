@@ -30,7 +30,10 @@ func (l *link[T]) do(ctx context.Context, call func(T) error) error {
 	if err != nil {
 		return err
 	}
-	err = l.entity.explain(call(*held))
+	err = l.entity.explain(func() (err error) {
+		defer survive(&err)
+		return call(*held)
+	}())
 	for _, broken := range []error{errDisconnected, errNotFound, errDenied, errUnavailable} {
 		if errors.Is(err, broken) {
 			l.drop(held)

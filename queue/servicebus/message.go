@@ -1,7 +1,6 @@
 package servicebus
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -60,8 +59,8 @@ func headerBytes(headers map[string]string) (size int) {
 // validate refuses what the service would, and also what the SDK cannot encode, which it would
 // take for a broken connection.
 func (q *Queue) validate(m *queue.Message) error {
-	if size := q.Size(m); size > q.messageBytes {
-		return fmt.Errorf("%w: it takes %d bytes, and %s allows %d", queue.ErrTooLarge, size, q.target, q.messageBytes)
+	if size := q.Size(m); size > q.messageBytes() {
+		return fmt.Errorf("%w: it takes %d bytes, and %s allows %d", queue.ErrTooLarge, size, q.target, q.messageBytes())
 	}
 	if size := headerBytes(m.Headers) + 3*len(m.ID); size > maxHeaderBytes || 3*len(m.ID)+copyRoom > maxPropertyBytes {
 		return fmt.Errorf("%w: its ID and headers take %d bytes, which Service Bus has no room for", queue.ErrTooLarge, size)
@@ -108,7 +107,7 @@ func (q *Queue) encode(m *queue.Message) (out *outgoing, id string) {
 		out.ApplicationProperties[name] = text
 	}
 	e := envelope.Of(m)
-	q.stamp(out, e)
+	q.target.stamp(out, e)
 	return out, cmp.Or(e.ID, messageID)
 }
 
@@ -138,7 +137,7 @@ func (q *Queue) copyOf(m *received, messageID string, e envelope.Envelope) *outg
 	if ttl := value(m.TimeToLive); ttl > 0 && ttl < maxTTL && e.Expires.IsZero() {
 		setTTL(out, ttl)
 	}
-	q.stamp(out, e)
+	q.retries.stamp(out, e)
 	return out
 }
 
@@ -159,35 +158,55 @@ func asWritten(property any) any {
 	return mended.Interface()
 }
 
-// stamp writes an envelope onto a message: natively what the service has a field for, and the
-// rest, if there is any, as a property.
-func (q *Queue) stamp(out *outgoing, e envelope.Envelope) {
-	if out.Properties.GroupID == nil && q.sessions.Load() {
-		out.Properties.GroupID = new(soloPrefix + uuid.NewString())
+// stamp writes an envelope onto a message for this entity: natively what the service has a field
+// for, and the rest, if there is any, as a property.
+func (e *entity) stamp(out *outgoing, line envelope.Envelope) {
+	// Any of a topic's subscriptions may have sessions, and would dead-letter a message without one.
+	// The others ignore it.
+	solo := out.Properties.GroupID == nil && (e.q.sessions.Load() || e.isTopic())
+	// When a message of a session expires, the service drops the whole session. Jobs that may share
+	// one with a longer-lived job are left for the consumer to drop.
+	expires := !line.Expires.IsZero() && groupOf(out.Properties.GroupID) == "" &&
+		(!solo && out.Properties.GroupID == nil || !e.q.detectsBySession())
+	if solo {
+		// Every try of a send must name the same session.
+		name := fmt.Append(nil, out.Properties.MessageID)
+		if expires {
+			name = fmt.Append(name, " ", line.Expires.UnixMilli())
+		}
+		out.Properties.GroupID = new(soloPrefix + uuid.NewSHA1(uuid.Nil, name).String())
 		delete(out.MessageAnnotations, partitionAnnotation) // it must equal the session
 	}
 	start := time.Now()
-	if !e.NotBefore.IsZero() {
+	if !line.NotBefore.IsZero() {
 		if out.MessageAnnotations == nil {
 			out.MessageAnnotations = map[any]any{}
 		}
-		out.MessageAnnotations[scheduleAnnotation] = roundUp(e.NotBefore)
-		if e.NotBefore.After(start) {
-			start = e.NotBefore
+		out.MessageAnnotations[scheduleAnnotation] = roundUp(line.NotBefore)
+		if line.NotBefore.After(start) {
+			start = line.NotBefore
 		}
 	}
-	// When a message of a session expires, the service drops the whole session.
-	if ttl := e.Expires.Sub(start); !e.Expires.IsZero() && ttl < maxTTL && groupOf(out.Properties.GroupID) == "" {
+	if ttl := line.Expires.Sub(start); expires && ttl < maxTTL {
 		setTTL(out, max(ttl, time.Second))
 	}
 
-	e.NotBefore = time.Time{}
-	if e.ID == out.Properties.MessageID {
-		e.ID = ""
+	line.NotBefore = time.Time{}
+	if line.ID == out.Properties.MessageID {
+		line.ID = ""
 	}
-	if e != (envelope.Envelope{}) {
-		out.ApplicationProperties[envelope.Header] = e.String()
+	if line != (envelope.Envelope{}) {
+		out.ApplicationProperties[envelope.Header] = line.String()
 	}
+}
+
+// detectsBySession reports whether a repeated ID is a duplicate only within one session, as it is
+// with partitions.
+func (q *Queue) detectsBySession() bool {
+	if s := q.target.known.Load(); s != nil {
+		return s.Partitioned && s.DuplicateWindow > 0
+	}
+	return q.wanted.Partitioned
 }
 
 // roundUp keeps a job from being early where times are in milliseconds.
@@ -237,21 +256,6 @@ func decode(m *received) (queue.Message, envelope.Envelope) {
 	return message, e
 }
 
-// bodyOf also reads the bodies that other AMQP clients write: a text value, or several sections.
-func bodyOf(m *received) []byte {
-	body := m.RawAMQPMessage.Body
-	switch v := body.Value.(type) {
-	case string:
-		return []byte(v)
-	case []byte:
-		return v
-	}
-	if len(body.Data) > 1 {
-		return bytes.Join(body.Data, nil)
-	}
-	return m.Body
-}
-
 // hasRoom reports whether a copy of m, with an envelope, is within the service's limits.
 func (q *Queue) hasRoom(m *received, d *queue.Message) bool {
 	size := copyRoom + 3*len(d.ID)
@@ -270,5 +274,5 @@ func (q *Queue) hasRoom(m *received, d *queue.Message) bool {
 	for _, field := range []*string{m.SessionID, m.PartitionKey, m.CorrelationID, m.ContentType, m.Subject, m.To, m.ReplyTo, m.ReplyToSessionID} {
 		size += len(value(field))
 	}
-	return size <= 64<<10 && size+len(d.Body) <= q.messageBytes
+	return size <= 64<<10 && size+len(d.Body) <= q.messageBytes()
 }

@@ -116,6 +116,23 @@ func TestMessages(t *testing.T) {
 				ack(t, q, d)
 			}
 		},
+		"StructuredBodyIsShownAsJSONAndKept": func(t *testing.T) {
+			q := create(t, Options{})
+			for want, body := range map[string]azservicebus.AMQPAnnotatedMessageBody{
+				`{"order":{"7":true},"sum":2.5}`: {Value: map[string]any{"order": map[any]any{int32(7): true}, "sum": 2.5}},
+				`[["a",1],["b"]]`:                {Sequence: [][]any{{"a", int64(1)}, {"b"}}},
+				`42`:                             {Value: int32(42)},
+			} {
+				sendForeign(t, q.target.path, &outgoing{Body: body})
+				fail(t, q, receive(t, q), 0)
+				bury(t, q, receive(t, q))
+				assert.Equal(t, want, string(dead(t, q)[0].Body))
+				redrive(t, q, 1)
+				d := receive(t, q)
+				assert.Equal(t, body, raw(d).RawAMQPMessage.Body)
+				ack(t, q, d)
+			}
+		},
 		"ForeignMessageWithoutRoomWaitsInPlace": func(t *testing.T) {
 			q := create(t, Options{ConnectionString: broker(t), Entity: Entity{LockDuration: 3 * time.Second}})
 			body := bytes.Repeat([]byte("x"), standardMessageBytes-100)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
-	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 
@@ -68,8 +67,8 @@ type Entity struct {
 	// DuplicateWindow turns on duplicate detection: a repeated [queue.Message.DedupID] is dropped
 	// for this long, from 20 seconds to 7 days.
 	DuplicateWindow time.Duration
-	// Sessions turns on ordered groups. A producer that cannot read the entity's settings must set
-	// it too, to say that the entity has them.
+	// Sessions turns on ordered groups. A producer that sends groups, and cannot read the entity's
+	// settings, must set it too.
 	Sessions bool
 }
 
@@ -93,9 +92,12 @@ func (o *Options) withEnvironment() (*Options, error) {
 	if full.Namespace = unquote(os.Getenv("SERVICEBUS_NAMESPACE")); full.Namespace == "" {
 		return nil, queue.Permanent(errors.New("no Service Bus namespace is set: set SERVICEBUS_CONNECTION_STRING or SERVICEBUS_NAMESPACE"))
 	}
-	var err error
-	if full.Credential, err = azidentity.NewDefaultAzureCredential(nil); err != nil {
-		return nil, queue.Permanent(azure.Error(err))
+	host, err := namespaceHost(full.Namespace)
+	if err == nil {
+		full.Credential, err = azure.DefaultCredential(host)
+	}
+	if err != nil {
+		return nil, queue.Permanent(err)
 	}
 	return &full, nil
 }

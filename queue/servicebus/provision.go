@@ -1,6 +1,7 @@
 package servicebus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,11 +14,15 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
-// manageWait is how long a silent management endpoint may delay the start. A firewall that lets
-// AMQP through may well drop HTTPS.
-const manageWait = 3 * time.Second
+const (
+	// manageWait is how long a silent management endpoint may delay the start. A firewall that lets
+	// AMQP through may well drop HTTPS.
+	manageWait = 3 * time.Second
+	// maxLookInterval is the longest wait before settings that could not be read are asked for again.
+	maxLookInterval = 5 * time.Minute
+)
 
-var errUnmanaged = errors.New("there is no management client")
+var errUnmanaged = queue.Permanent(errors.New("there is no management client"))
 
 // entities returns each of the queue's entities, in the order in which they must be created.
 func (q *Queue) entities() []*entity {
@@ -33,41 +38,82 @@ func (q *Queue) entities() []*entity {
 // provision learns the entities' settings and creates those that are missing. Being unable to
 // look is no error, since sending and receiving may work all the same.
 func (q *Queue) provision(ctx context.Context) error {
+	var unread *error
 	for _, e := range q.entities() {
 		s, err := e.look(ctx)
-		if err != nil {
-			return ctx.Err()
-		}
-		if s == nil && q.mustExist {
+		switch {
+		case s != nil || err != nil:
+		case q.mustExist:
 			return e.missing()
-		}
-		if s == nil {
-			if e != q.retries && len(q.sources) > 1 {
-				q.unsubscribed.Store(true)
-			}
-			if s, err = e.ensure(ctx); errors.Is(err, errDenied) {
-				return nil
-			} else if err != nil {
+		case unread != nil:
+			continue // its settings would rest on those that are unknown
+		default:
+			if s, err = e.ensure(ctx); err != nil && !errors.Is(err, errDenied) {
 				return err
 			}
 		}
-		if err := e.adopt(s); err != nil {
-			return queue.Permanent(err)
+		if err == nil {
+			if err := e.adopt(s); err != nil {
+				return queue.Permanent(err)
+			}
+			continue
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		// A role may cover one entity and not the next. Any other fault is the endpoint's.
+		if unread = &err; !errors.Is(err, errDenied) {
+			break
 		}
 	}
+	q.unread.Store(unread)
 	return nil
+}
+
+// keepLooking asks for the settings, less and less often, until it has them all.
+func (q *Queue) keepLooking() {
+	for wait := time.Second; q.manager != nil; wait = min(2*wait, maxLookInterval) {
+		unread := q.unread.Load()
+		if unread == nil {
+			return
+		}
+		if errors.Is(*unread, errDenied) {
+			wait = maxLookInterval
+		}
+		if !retry.Sleep(q.life, wait) {
+			return
+		}
+		_ = q.provision(q.life) // a send or a receive reports an entity that is missing or unfit
+	}
+}
+
+// busy returns an error if the settings are unknown only because the service was busy.
+func (q *Queue) busy() error {
+	if unread := q.unread.Load(); unread != nil && !queue.IsPermanent(*unread) {
+		return fmt.Errorf("read the settings: %w", *unread)
+	}
+	return nil
+}
+
+// awaitSettings keeps a send from resting on a guess. It reads the settings again if the service
+// was busy, or if a group would be refused for want of them.
+func (q *Queue) awaitSettings(ctx context.Context, grouped bool) error {
+	if q.unread.Load() == nil || q.busy() == nil && (!grouped || q.sessions.Load()) {
+		return nil
+	}
+	return cmp.Or(q.provision(ctx), q.busy())
 }
 
 // requireEntities applies MustExist where the settings cannot be read, by opening links instead.
 // Their other errors are left to the first send or receive.
 func (q *Queue) requireEntities(ctx context.Context) error {
-	if !q.mustExist || q.target.known.Load() != nil {
+	if !q.mustExist || q.unread.Load() == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
 	defer cancel()
 	err := q.prove(ctx)
-	if err == nil && len(q.sources) > 1 {
+	if !errors.Is(err, errNotFound) && len(q.sources) > 1 {
 		err = q.listenFully(ctx)
 	}
 	if errors.Is(err, errNotFound) {
@@ -76,29 +122,37 @@ func (q *Queue) requireEntities(ctx context.Context) error {
 	return nil
 }
 
-// subscribed returns an error while the subscription is known to be missing and cannot be created.
-// The topic would take a job all the same, and drop it.
+// subscribed returns an error if the subscription is missing and cannot be created. The topic would
+// take a job all the same, and drop it. Where the settings cannot be read it opens a link, so only
+// a credential that may do neither goes ahead without knowing.
 func (q *Queue) subscribed(ctx context.Context) error {
-	if !q.unsubscribed.Load() {
+	if len(q.sources) < 2 || q.sources[1].known.Load() != nil {
 		return nil
 	}
-	if err := q.provision(ctx); !q.unsubscribed.Load() {
-		return nil
-	} else if err != nil {
+	subscription := q.sources[1]
+	use, done := subscription.browse()
+	defer done()
+	_, err := use.peek(ctx, beyondTheEnd, 1)
+	switch {
+	case needsSessions(err):
+		q.sessions.Store(true)
+	case errors.Is(err, errNotFound):
+		return fmt.Errorf("%s does not exist yet, so the topic would drop the job: create it, or run once with the Manage right", subscription)
+	case !queue.IsPermanent(err):
 		return err
 	}
-	return fmt.Errorf("%s does not exist yet, so the topic would drop the job: create it, or run once with the Manage right", q.sources[1])
+	return nil
 }
 
-// look reads the settings promptly or not at all. It waits for a service that says it is busy,
-// and not for one that cannot be reached.
+// look reads the settings. It waits for a service that says it is busy, and not for one that
+// cannot be reached, whose error is permanent.
 func (e *entity) look(ctx context.Context) (s *settings, err error) {
 	if e.q.manager == nil {
 		return nil, errUnmanaged
 	}
-	ctx, cancel := context.WithTimeout(ctx, manageWait)
-	defer cancel()
 	err = retry.Do(ctx, func(ctx context.Context) (err error) {
+		ctx, cancel := context.WithTimeout(ctx, manageWait)
+		defer cancel()
 		s, err = e.read(ctx)
 		if _, answered := errors.AsType[*azcore.ResponseError](err); !answered {
 			return queue.Permanent(e.explain(err))
@@ -150,9 +204,6 @@ func (e *entity) adopt(s *settings) error {
 	if s.Sessions {
 		q.sessions.Store(true)
 	}
-	if e.kind == KindSubscription {
-		q.unsubscribed.Store(false)
-	}
 	e.known.Store(s)
 	return nil
 }
@@ -162,7 +213,7 @@ func (q *Queue) readable() error {
 	if q.life.Err() != nil {
 		return queue.ErrClosed
 	}
-	if s := q.target.known.Load(); len(q.sources) == 0 || q.retries == q.target && s != nil && s.isTopic {
+	if len(q.sources) == 0 || q.retries.isTopic() {
 		return fmt.Errorf("%w: %q is a Service Bus topic, which is read through a subscription: name one", queue.ErrUnsupported, q.target.path)
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
@@ -20,7 +21,11 @@ type reader interface {
 
 func peek(ctx context.Context, r reader, from int64, count int) (messages []*received, err error) {
 	defer survive(&err)
-	return r.PeekMessages(ctx, count, &azservicebus.PeekMessagesOptions{FromSequenceNumber: &from})
+	messages, err = r.PeekMessages(ctx, count, &azservicebus.PeekMessagesOptions{FromSequenceNumber: &from})
+	if slices.ContainsFunc(messages, func(m *received) bool { return m.SequenceNumber == nil }) {
+		return nil, fmt.Errorf("%w: a message has no sequence number", errIncomplete)
+	}
+	return messages, err
 }
 
 // fetch waits for messages until ctx ends, which is no error.
@@ -35,12 +40,15 @@ func fetch(ctx context.Context, r reader, count int, linger time.Duration) (mess
 	return messages, err
 }
 
-// survive turns into an error the SDK's panic at a property of a type that it does not expect.
+// survive turns into an error the SDK's panic at a reply that lacks a part, or has one of a type
+// that it does not expect.
 func survive(err *error) {
 	switch p := recover().(type) {
 	case nil:
 	case *runtime.TypeAssertionError:
 		*err = fmt.Errorf("the SDK cannot read a message, as when its %s is not a string: remove it with another tool (%w)", reasonProperty, p)
+	case runtime.Error:
+		*err = fmt.Errorf("%w: %w", errIncomplete, p)
 	default:
 		panic(p)
 	}

@@ -42,20 +42,24 @@ type plainReader struct {
 func newPlainReader() plainReader { return plainReader{turn: make(chan struct{}, 1)} }
 
 // Receive implements [queue.Queue]. The lease is the entity's lock duration, whatever is asked
-// for, and the wait starts once the links are open.
+// for, and the wait starts once the links are open. After a wait of [queue.Limits.EmptyWait] or
+// more it confirms that there was nothing to receive, which can take some seconds longer.
 func (q *Queue) Receive(ctx context.Context, request queue.Request) ([]*queue.Delivery, error) {
 	bounded, cancel := q.untilClosed(ctx)
 	defer cancel()
 	count, wait := request.Max, max(request.Wait, quickLook)
-	if request.MaxBytes > 0 && q.messageBytes > 1<<20 {
+	if request.MaxBytes > 0 && q.messageBytes() > 1<<20 {
 		// Sizes are not known before the messages arrive, and on Premium they can be 100 MB.
-		count = min(count, max(request.MaxBytes/q.messageBytes, 1))
+		count = min(count, max(request.MaxBytes/q.messageBytes(), 1))
 	}
 
 	deliveries, err := q.receive(bounded, count, wait)
 	if errors.Is(err, errLinkLost) {
 		// The service detaches links when it moves an entity. That is no fault if they open again.
 		deliveries, err = q.receive(bounded, count, wait)
+	}
+	if len(deliveries) == 0 && err == nil && wait >= emptyWait {
+		deliveries, err = q.confirmEmpty(bounded, count, wait)
 	}
 	switch {
 	case len(deliveries) > 0:
@@ -99,6 +103,7 @@ func (q *Queue) listen(ctx context.Context) error {
 	for _, e := range slices.Backward(q.sources) {
 		if time.Since(time.Unix(0, e.lastHeld.Load())) > staleAfter {
 			e.markHeld()
+			e.inHand.clear()
 			e.receiver.drop(e.receiver.current.Load())
 		}
 		if _, err := e.receiver.get(ctx); needsSessions(err) {
@@ -125,6 +130,7 @@ func (e *entity) receive(ctx context.Context, count int) (deliveries []*queue.De
 		now := time.Now()
 		for _, m := range messages {
 			e.markHeld()
+			e.inHand.add(lockKey{number: value(m.SequenceNumber)})
 			lease := e.lock.lease(e.known.Load(), now, value(m.EnqueuedTime), value(m.LockedUntil))
 			deliveries = append(deliveries, e.q.deliver(&receipt{source: e, message: m, receiver: receiver}, lease))
 		}
@@ -144,16 +150,24 @@ func (q *Queue) deliver(r *receipt, lease time.Duration) *queue.Delivery {
 		message.History, message.Expires = queue.History{}, time.Time{}
 	}
 	d := &queue.Delivery{Message: message, Lease: lease, Shared: true, Receipt: r}
-	r.cramped = !q.hasRoom(m, &d.Message)
-	earlier := max(int(m.DeliveryCount), 1) - 1
-	if d.InPlace = r.cramped || r.session != nil && d.Group != ""; d.InPlace {
-		d.Uncounted = earlier
-	} else {
-		d.LostLeases += earlier
-	}
 	// The service has found a scheduled message due, and its clock is the one that counts.
 	if now := time.Now(); line.NotBefore.IsZero() && d.NotBefore.After(now) {
 		d.NotBefore = now
+	}
+	earlier := max(int(m.DeliveryCount), 1) - 1
+	cramped := !q.hasRoom(m, &d.Message)
+	r.stays = cramped || r.session != nil && d.Group != ""
+	d.InPlace = cramped
+	if r.session != nil {
+		// Earlier releases retried a grouped job by abandoning it, and wrote its own ID on it as
+		// they did. The delivery count of such a message includes its retries.
+		d.InPlace = r.stays && line.Class == "" && line.ID != "" && line.ID == m.MessageID
+		earlier = r.session.state.resume(d, m, earlier)
+	}
+	if d.InPlace {
+		d.Uncounted = earlier
+	} else {
+		d.LostLeases += earlier
 	}
 	return d
 }

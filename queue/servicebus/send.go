@@ -3,6 +3,7 @@ package servicebus
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
@@ -17,6 +18,11 @@ type parcel struct {
 
 // Send implements [queue.Queue].
 func (q *Queue) Send(ctx context.Context, messages []queue.Message) []queue.Sent {
+	grouped := slices.ContainsFunc(messages, func(m queue.Message) bool { return m.Group != "" })
+	if err := q.awaitSettings(ctx, grouped); err != nil {
+		return slices.Repeat([]queue.Sent{{Err: err}}, len(messages))
+	}
+	hadSessions := q.sessions.Load()
 	results := make([]queue.Sent, len(messages))
 	parcels := make([]parcel, 0, len(messages))
 	for i := range messages {
@@ -28,6 +34,11 @@ func (q *Queue) Send(ctx context.Context, messages []queue.Message) []queue.Sent
 		}
 	}
 	q.target.sendAll(ctx, parcels)
+	// A queue with sessions has refused every one of them, so none is sent twice.
+	if !hadSessions && slices.ContainsFunc(results, func(s queue.Sent) bool { return lacksSession(s.Err) }) {
+		q.sessions.Store(true)
+		return q.Send(ctx, messages)
+	}
 	return results
 }
 

@@ -19,8 +19,6 @@ import (
 const (
 	// standardMessageBytes is the message limit of the Basic and Standard tiers.
 	standardMessageBytes = 256 << 10
-	// emptyWait is long enough for the service to find a message on any partition.
-	emptyWait = 2 * time.Second
 	// closeTimeout bounds each goodbye to the service, which is only a courtesy.
 	closeTimeout = 3 * time.Second
 )
@@ -30,9 +28,10 @@ const (
 // only sends needs only the right to send.
 type Queue struct {
 	*clients
-	wanted       Entity
-	mustExist    bool
-	messageBytes int
+	wanted    Entity
+	mustExist bool
+	// maxMessageBytes is zero unless the options set it.
+	maxMessageBytes int
 
 	// target is where new jobs go: the queue or the topic.
 	target *entity
@@ -41,8 +40,8 @@ type Queue struct {
 	// sources are what a consumer reads. A topic without a subscription has none.
 	sources []*entity
 
-	// unsubscribed means that the subscription was seen to be missing, and has not been seen since.
-	unsubscribed atomic.Bool
+	// unread is why an entity's settings are not known, or nil if they all are.
+	unread atomic.Pointer[error]
 
 	sessions atomic.Bool
 	plain    plainReader
@@ -63,13 +62,17 @@ var (
 
 // Open returns the queue or topic with this name, and creates what is missing if the credential
 // may manage entities. If it may not, or the management endpoint does not answer, Open still
-// succeeds, and a wrong name or credential is reported by the first send or receive.
+// succeeds and asks again later, and a wrong name or credential is reported by the first send or
+// receive.
 func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 	options, err := options.withEnvironment()
 	if err != nil {
 		return nil, err
 	}
-	q := &Queue{wanted: options.Entity, mustExist: options.MustExist, plain: newPlainReader(), grouped: newSessionReader()}
+	q := &Queue{
+		wanted: options.Entity, mustExist: options.MustExist, maxMessageBytes: options.MaxMessageBytes,
+		plain: newPlainReader(), grouped: newSessionReader(),
+	}
 	if err := cmp.Or(options.validate(), q.name(name, options)); err != nil {
 		return nil, queue.Permanent(err)
 	}
@@ -78,17 +81,20 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 	}
 	q.life, q.end = context.WithCancel(context.Background())
 	q.sessions.Store(options.Entity.Sessions)
-	if err := cmp.Or(q.provision(ctx), q.requireEntities(ctx)); err != nil {
+	if err = q.provision(ctx); err == nil {
+		err = q.requireEntities(ctx)
+	}
+	if err != nil {
 		_ = q.Close()
 		return nil, err
 	}
-	q.messageBytes = q.limit(options)
+	q.spawn(q.keepLooking)
 	return q, nil
 }
 
-func (q *Queue) limit(options *Options) int {
-	if options.MaxMessageBytes > 0 {
-		return options.MaxMessageBytes
+func (q *Queue) messageBytes() int {
+	if q.maxMessageBytes > 0 {
+		return q.maxMessageBytes
 	}
 	limit := q.target.messageBytes()
 	if q.retries != nil {
@@ -100,9 +106,9 @@ func (q *Queue) limit(options *Options) int {
 // Limits implements [queue.Queue].
 func (q *Queue) Limits() queue.Limits {
 	return queue.Limits{
-		MessageBytes: q.messageBytes,
+		MessageBytes: q.messageBytes(),
 		// Send splits a batch by its encoded size, so this only bounds one call's work.
-		BatchBytes:   max(q.messageBytes, 1<<20),
+		BatchBytes:   max(q.messageBytes(), 1<<20),
 		SendBatch:    500,
 		ReceiveBatch: 500,
 		SettleBatch:  256,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
@@ -27,13 +28,16 @@ const (
 )
 
 // session is a locked session. Its goroutine renews the lock, except while a delivery is out: then
-// the lock is the delivery's lease, and only its holder calls renew, dispose and release.
+// the lock is the delivery's lease, and only its holder calls renew, remove and release.
 type session struct {
 	source *entity
 	// locks starts with the session's receiver. A group in a retry queue also has the lock of its
 	// namesake in the subscription, so that it never runs two jobs at once.
 	locks []*azservicebus.SessionReceiver
 	lease time.Duration
+	state sessionState
+	// unfinished means that the state asks for a step that this link cannot take.
+	unfinished atomic.Bool
 
 	// ctx ends when the lock is lost or given up.
 	ctx     context.Context
@@ -73,18 +77,36 @@ func (s *session) serve() error {
 			return err
 		}
 	}
-	for turnEnds := time.Now().Add(sessionTurn); ; {
-		ctx, cancel := context.WithTimeout(s.ctx, min(sessionIdle, s.lease/3))
-		messages, err := fetch(ctx, s.locks[0], 1, quietLinger)
-		cancel()
-		if len(messages) == 0 {
+	for turnEnds, first := time.Now().Add(sessionTurn), true; ; first = false {
+		m, err := s.next(first)
+		switch {
+		case m == nil || err != nil:
 			return s.source.explain(err)
+		case s.state.isOf(m) && s.state.step != stepRetry:
+			if err := s.finish(s.ctx, m, s.state.progress); err != nil {
+				return err
+			}
+		case !s.see(q.deliver(&receipt{source: s.source, message: m, session: s}, s.lease), turnEnds):
+			return nil
 		}
-		d := q.deliver(&receipt{source: s.source, message: messages[0], session: s}, s.lease)
-		if !s.see(d) || !grouped || time.Now().After(turnEnds) {
+		if !grouped || time.Now().After(turnEnds) {
 			return nil
 		}
 	}
+}
+
+// next returns the session's next message, if one comes soon. With the first it reads the state.
+func (s *session) next(first bool) (*received, error) {
+	ctx, cancel := context.WithTimeout(s.ctx, min(sessionIdle, s.lease/3))
+	defer cancel()
+	messages, err := fetch(ctx, s.locks[0], 1, quietLinger)
+	if len(messages) == 0 {
+		return nil, err
+	}
+	if first {
+		s.state, err = loadState(s.ctx, s.locks[0]) // it ends with the lock
+	}
+	return messages[0], err
 }
 
 func (s *session) lockNamesake(subscription *entity) error {
@@ -96,29 +118,40 @@ func (s *session) lockNamesake(subscription *entity) error {
 	return subscription.explain(err)
 }
 
-// see takes a message through its deliveries, and reports whether the service has its outcome.
-func (s *session) see(d *queue.Delivery) bool {
-	for kept := false; d != nil; kept = true {
-		if !s.waitUntilDue(d, kept) || !s.offer(d, kept) {
-			return false
-		}
+// see takes a message through its deliveries, and reports whether it has left the session.
+func (s *session) see(d *queue.Delivery, turnEnds time.Time) bool {
+	for s.waitUntilDue(d) && s.clearDelay(d) && s.offer(d) {
+		done := s.keep()
 		select {
 		case d = <-s.settled:
 		case <-s.ctx.Done():
-			return false
+		}
+		done()
+		if d == nil || s.ctx.Err() != nil {
+			return d == nil
+		}
+		if now := time.Now(); now.After(turnEnds) && !d.NotBefore.After(now) {
+			break
 		}
 	}
-	return true
+	return false
 }
 
-// A message that is kept has its count and its delay only in memory, so its session must stay.
-func (s *session) waitUntilDue(d *queue.Delivery, kept bool) bool {
+// keep notes that the session has nothing for any receiver, until the returned function is called.
+func (s *session) keep() (done func()) {
+	key := lockKey{session: s.locks[0].SessionID()}
+	s.source.inHand.add(key)
+	return func() { s.source.inHand.remove(key) }
+}
+
+func (s *session) waitUntilDue(d *queue.Delivery) bool {
 	if !d.NotBefore.After(time.Now()) {
 		return true
 	}
+	defer s.keep()()
 	delayed := &s.source.q.grouped.delayed
 	defer delayed.Add(-1)
-	if delayed.Add(1) > maxDelayedSessions && !kept {
+	if delayed.Add(1) > maxDelayedSessions {
 		return retry.Sleep(s.ctx, min(time.Until(d.NotBefore), sessionIdle)) && !d.NotBefore.After(time.Now())
 	}
 	for d.NotBefore.After(time.Now()) {
@@ -130,8 +163,17 @@ func (s *session) waitUntilDue(d *queue.Delivery, kept bool) bool {
 	return true
 }
 
-func (s *session) offer(d *queue.Delivery, kept bool) bool {
-	for giveUp := time.Now().Add(sessionIdle); kept || time.Now().Before(giveUp); {
+// clearDelay records that a retry's wait is over, so that a lock that is lost from now on counts.
+func (s *session) clearDelay(d *queue.Delivery) bool {
+	m := d.Receipt.(*receipt).message
+	if !s.state.isOf(m) || s.state.NotBefore.IsZero() {
+		return true
+	}
+	return s.store(s.ctx, m, progress{step: stepRetry, Envelope: envelope.Envelope{History: d.History}}) == nil
+}
+
+func (s *session) offer(d *queue.Delivery) bool {
+	for giveUp := time.Now().Add(sessionIdle); time.Now().Before(giveUp); {
 		// The receiver counts on nearly a whole lease.
 		var offers chan *queue.Delivery
 		if s.freshen(s.lease / 16) {
@@ -182,50 +224,4 @@ func (s *session) explain(err error) error {
 		s.lose()
 	}
 	return err
-}
-
-func (s *session) dispose(ctx context.Context, r *receipt, how disposition) error {
-	m, again := r.message, r.tried
-	if again {
-		m = byToken(m)
-	}
-	r.tried = true
-	err := s.explain(attemptOnce(ctx, how, s.locks[0], m))
-	if err == nil {
-		s.settled <- nil
-		return nil
-	}
-	// The SDK does not say why in time. Either the session is gone or the service is busy, or else
-	// the first attempt did arrive and there is nothing left to settle.
-	renewal := s.renew(ctx)
-	if errors.Is(renewal, queue.ErrLeaseLost) {
-		return renewal
-	}
-	if renewal == nil && again {
-		s.lose()
-		return fmt.Errorf("%w: %w", queue.ErrLeaseLost, err)
-	}
-	return err
-}
-
-// release puts a message back at the head of its group, to wait there.
-func (s *session) release(ctx context.Context, r *receipt, settlement *queue.Settlement) error {
-	d := *settlement.Delivery
-	d.NotBefore = roundUp(time.Now().Add(settlement.Delay))
-	// Abandoning stores the count and the delay with the message. It is not done where the service
-	// would soon answer by dead-lettering a job that has tries left.
-	if !r.cramped && int(r.message.DeliveryCount) < s.source.maxDeliveryCount()-1 {
-		e := envelope.Of(&d.Message)
-		if settlement.Delay <= 0 {
-			e.NotBefore = time.Time{}
-		}
-		return s.dispose(ctx, r, abandon(map[string]any{envelope.Header: e.String()}))
-	}
-	if err := s.renew(ctx); err != nil {
-		return err
-	}
-	d.Uncounted++
-	d.Receipt = &receipt{source: r.source, message: r.message, session: s, cramped: r.cramped, tried: r.tried}
-	s.settled <- &d
-	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
-	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/wake"
@@ -87,15 +86,10 @@ func (r *sessionReader) takeOffers(deliveries []*queue.Delivery, count int) []*q
 func (q *Queue) probeSessions(ctx context.Context) error {
 	var took time.Duration
 	for _, e := range slices.Backward(q.sources) {
-		err := e.attach(ctx, func() error {
-			start := time.Now()
-			receiver, err := e.acceptSession(ctx, soloPrefix+uuid.NewString(), nil)
-			if err == nil {
-				took = max(took, time.Since(start), time.Millisecond)
-				dismiss(receiver)
-			}
-			return err
-		})
+		unused, start := e.newUnusedSession(), time.Now()
+		_, err := unused.get(ctx)
+		took = max(took, time.Since(start), time.Millisecond)
+		unused.shut()
 		if err != nil {
 			return err
 		}
@@ -138,12 +132,22 @@ func (e *entity) serveNextSession() {
 	cancel()
 	e.accepting.Add(-1)
 	q.grouped.accepted.Fire()
-	if err != nil {
-		return
+	if err == nil && e.serve(receiver) {
+		// Take the step now, in case nobody is receiving. It is as good if another worker is quicker.
+		ctx, cancel := context.WithTimeout(q.life, retry.CallTimeout)
+		defer cancel()
+		if receiver, err = e.acceptSession(ctx, receiver.SessionID(), nil); err == nil {
+			e.serve(receiver)
+		}
 	}
+}
+
+// serve works through a session and lets it go. It reports whether a step is left to take there.
+func (e *entity) serve(receiver *azservicebus.SessionReceiver) (unfinished bool) {
 	s := e.newSession(receiver)
 	defer s.close()
 	if err := s.serve(); err != nil && s.ctx.Err() == nil && !errors.Is(err, queue.ErrLeaseLost) {
-		q.grouped.fail(err)
+		e.q.grouped.fail(err)
 	}
+	return s.unfinished.Load()
 }

@@ -3,6 +3,7 @@ package servicebus
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -33,50 +34,64 @@ func (e *entity) messageBytes() int {
 	return standardMessageBytes
 }
 
-// maxDeliveryCount assumes the service's default where the setting cannot be read.
-func (e *entity) maxDeliveryCount() int {
-	if s := e.known.Load(); s != nil {
-		return int(s.MaxDeliveryCount)
-	}
-	return 10
-}
-
 // read asks the service for the entity's settings. They are nil if it does not exist.
-func (e *entity) read(ctx context.Context) (*settings, error) {
-	manager := e.q.manager
+func (e *entity) read(ctx context.Context) (s *settings, err error) {
+	defer survive(&err)
+	// The SDK reads a topic's description as an empty one of a queue, and the reverse.
 	switch e.kind {
 	case KindSubscription:
-		s, err := manager.GetSubscription(ctx, e.topic, e.path, nil)
-		if s == nil {
-			return nil, err
-		}
-		return settingsOf(&admin.QueueProperties{
-			LockDuration: s.LockDuration, MaxDeliveryCount: s.MaxDeliveryCount, RequiresSession: s.RequiresSession,
-			DefaultMessageTimeToLive: s.DefaultMessageTimeToLive, DeadLetteringOnMessageExpiration: s.DeadLetteringOnMessageExpiration,
-			Status: s.Status, AutoDeleteOnIdle: s.AutoDeleteOnIdle,
-			ForwardTo: s.ForwardTo, ForwardDeadLetteredMessagesTo: s.ForwardDeadLetteredMessagesTo,
-		}), nil
+		return e.readSubscription(ctx)
 	case KindQueue:
-		q, err := manager.GetQueue(ctx, e.path, nil)
-		if q == nil {
-			return nil, err
+		if s, err = e.readQueue(ctx); errors.Is(err, errIncomplete) {
+			return e.readTopic(ctx)
 		}
-		// The SDK reads a topic's description as an empty one of a queue, and the reverse.
-		if q.LockDuration != nil {
-			return settingsOf(&q.QueueProperties), nil
+	case KindTopic:
+		if s, err = e.readTopic(ctx); errors.Is(err, errIncomplete) {
+			return e.readQueue(ctx)
 		}
 	}
-	t, err := manager.GetTopic(ctx, e.path, nil)
+	return s, err
+}
+
+func (e *entity) readQueue(ctx context.Context) (*settings, error) {
+	q, err := e.q.manager.GetQueue(ctx, e.path, nil)
+	if q == nil {
+		return nil, err
+	} else if q.LockDuration == nil {
+		return nil, errIncomplete
+	}
+	return settingsOf(&q.QueueProperties), nil
+}
+
+func (e *entity) readTopic(ctx context.Context) (*settings, error) {
+	t, err := e.q.manager.GetTopic(ctx, e.path, nil)
 	if t == nil {
 		return nil, err
+	} else if t.DefaultMessageTimeToLive == nil {
+		return nil, errIncomplete
 	}
 	s := settingsOf(&admin.QueueProperties{
 		DefaultMessageTimeToLive: t.DefaultMessageTimeToLive, MaxSizeInMegabytes: t.MaxSizeInMegabytes, EnablePartitioning: t.EnablePartitioning,
 		RequiresDuplicateDetection: t.RequiresDuplicateDetection, DuplicateDetectionHistoryTimeWindow: t.DuplicateDetectionHistoryTimeWindow,
 		Status: t.Status, AutoDeleteOnIdle: t.AutoDeleteOnIdle, MaxMessageSizeInKilobytes: t.MaxMessageSizeInKilobytes,
 	})
-	s.isTopic = t.DefaultMessageTimeToLive != nil
+	s.isTopic = true
 	return s, nil
+}
+
+func (e *entity) readSubscription(ctx context.Context) (*settings, error) {
+	s, err := e.q.manager.GetSubscription(ctx, e.topic, e.path, nil)
+	if s == nil {
+		return nil, err
+	} else if s.LockDuration == nil {
+		return nil, errIncomplete
+	}
+	return settingsOf(&admin.QueueProperties{
+		LockDuration: s.LockDuration, MaxDeliveryCount: s.MaxDeliveryCount, RequiresSession: s.RequiresSession,
+		DefaultMessageTimeToLive: s.DefaultMessageTimeToLive, DeadLetteringOnMessageExpiration: s.DeadLetteringOnMessageExpiration,
+		Status: s.Status, AutoDeleteOnIdle: s.AutoDeleteOnIdle,
+		ForwardTo: s.ForwardTo, ForwardDeadLetteredMessagesTo: s.ForwardDeadLetteredMessagesTo,
+	}), nil
 }
 
 // settingsOf reads a queue's properties, which include all those of the other kinds.
@@ -105,6 +120,7 @@ func settingsOf(p *admin.QueueProperties) *settings {
 
 // create makes the entity with the settings that its kind has.
 func (e *entity) create(ctx context.Context, s *settings) (err error) {
+	defer survive(&err)
 	var (
 		lock, ttl, window = formatDuration(s.LockDuration), formatDuration(s.TTL), formatDuration(s.DuplicateWindow)
 		deliveries        = new(cmp.Or(s.MaxDeliveryCount, defaultMaxDeliveryCount))

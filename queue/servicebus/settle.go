@@ -33,8 +33,9 @@ type receipt struct {
 	receiver *azservicebus.Receiver
 	session  *session
 
-	// cramped means that there is no room for an envelope.
-	cramped bool
+	// stays means that a retry cannot be a copy: the message is in a group, or has no room for an
+	// envelope.
+	stays bool
 	// copyID stays the same when a copy is sent again, so that duplicate detection can drop it.
 	copyID                 string
 	copied, tried, settled bool
@@ -54,21 +55,15 @@ func complete(ctx context.Context, s settler, m *received) error {
 	return s.CompleteMessage(ctx, m, nil)
 }
 
-func abandon(properties map[string]any) disposition {
-	return func(ctx context.Context, s settler, m *received) error {
-		return s.AbandonMessage(ctx, m, &azservicebus.AbandonMessageOptions{PropertiesToModify: properties})
-	}
+func abandon(ctx context.Context, s settler, m *received) error {
+	return s.AbandonMessage(ctx, m, nil)
 }
 
 // deadLetter puts the class and the reason where other tools look for them.
-func deadLetter(s *queue.Settlement) disposition {
-	e := envelope.For(s)
-	e.Job, e.Reason = shorten(e.Job, maxJobBytes), ""
-	options := &azservicebus.DeadLetterOptions{
-		Reason:             new(string(e.Class)),
-		ErrorDescription:   new(shorten(s.Cause.Reason, maxReasonBytes)),
-		PropertiesToModify: map[string]any{envelope.Header: e.String()},
-	}
+func deadLetter(e envelope.Envelope) disposition {
+	options := &azservicebus.DeadLetterOptions{Reason: new(string(e.Class)), ErrorDescription: new(e.Reason)}
+	e.Reason = ""
+	options.PropertiesToModify = map[string]any{envelope.Header: e.String()}
 	return func(ctx context.Context, s settler, m *received) error { return s.DeadLetterMessage(ctx, m, options) }
 }
 
@@ -113,13 +108,17 @@ func (r *receipt) renew(ctx context.Context) error {
 		return r.session.renew(ctx)
 	}
 	r.source.markHeld()
-	return r.source.receiver.do(ctx, func(receiver *azservicebus.Receiver) error {
+	err := r.source.receiver.do(ctx, func(receiver *azservicebus.Receiver) error {
 		return receiver.RenewMessageLock(ctx, byToken(r.message), nil)
 	})
+	if errors.Is(err, queue.ErrLeaseLost) {
+		r.source.inHand.remove(lockKey{number: value(r.message.SequenceNumber)})
+	}
+	return err
 }
 
-// Settle implements [queue.Queue]. A release writes a scheduled copy and completes the original,
-// unless the delivery is [queue.Delivery.InPlace].
+// Settle implements [queue.Queue]. A release writes a scheduled copy and completes the original. A
+// job that is in a group, or too large to copy, stays locked until it is due.
 func (q *Queue) Settle(ctx context.Context, settlements []queue.Settlement) []error {
 	return each(len(settlements), func(i int) error {
 		s := &settlements[i]
@@ -128,7 +127,9 @@ func (q *Queue) Settle(ctx context.Context, settlements []queue.Settlement) []er
 			return err
 		}
 		err = q.settle(ctx, r, s)
-		r.settled = err == nil
+		if r.settled = err == nil; r.session == nil {
+			r.source.inHand.remove(lockKey{number: value(r.message.SequenceNumber)})
+		}
 		return err
 	})
 }
@@ -136,24 +137,26 @@ func (q *Queue) Settle(ctx context.Context, settlements []queue.Settlement) []er
 func (q *Queue) settle(ctx context.Context, r *receipt, s *queue.Settlement) error {
 	switch s.Action {
 	case queue.Ack:
-		return r.dispose(ctx, complete)
+		return r.remove(ctx, progress{step: stepComplete})
 	case queue.Bury:
-		return r.dispose(ctx, deadLetter(s))
+		e := envelope.For(s)
+		e.Job, e.Reason = shorten(e.Job, maxJobBytes), shorten(e.Reason, maxReasonBytes)
+		return r.remove(ctx, progress{step: stepDeadLetter, Envelope: e})
 	case queue.Release, queue.Bounce:
 	default:
 		return queue.Permanent(fmt.Errorf("%d is not a way to settle a delivery", s.Action))
 	}
 
 	switch {
-	case !s.Delivery.InPlace:
+	case !r.stays:
 		if err := q.copy(ctx, r, s); err != nil {
 			return err
 		}
-		return r.dispose(ctx, complete)
+		return r.remove(ctx, progress{step: stepComplete})
 	case r.session != nil:
 		return r.session.release(ctx, r, s)
 	case s.Delay <= 0:
-		return r.dispose(ctx, abandon(nil))
+		return r.dispose(ctx, abandon)
 	}
 	if err := r.renew(ctx); err != nil {
 		return err
@@ -186,7 +189,7 @@ func (q *Queue) copy(ctx context.Context, r *receipt, s *queue.Settlement) error
 func (r *receipt) holdUntil(ctx context.Context, due time.Time, lease time.Duration) {
 	for retry.Sleep(ctx, min(time.Until(due), lease/3)) {
 		if !time.Now().Before(due) {
-			_ = retry.Do(ctx, func(ctx context.Context) error { return r.dispose(ctx, abandon(nil)) })
+			_ = retry.Do(ctx, func(ctx context.Context) error { return r.dispose(ctx, abandon) })
 			return
 		}
 		if queue.IsPermanent(retry.Do(ctx, r.renew)) {
@@ -195,12 +198,17 @@ func (r *receipt) holdUntil(ctx context.Context, due time.Time, lease time.Durat
 	}
 }
 
-// dispose ends the lock: on the link that brought the message the first time, and by its token
-// after that, or if the link is gone.
-func (r *receipt) dispose(ctx context.Context, how disposition) error {
+// remove takes the message off the queue.
+func (r *receipt) remove(ctx context.Context, end progress) error {
 	if r.session != nil {
-		return r.session.dispose(ctx, r, how)
+		return r.session.remove(ctx, r, end)
 	}
+	return r.dispose(ctx, end.disposition())
+}
+
+// dispose ends a plain message's lock: on the link that brought the message the first time,
+// and by its token after that, or if the link is gone.
+func (r *receipt) dispose(ctx context.Context, how disposition) error {
 	return r.source.receiver.do(ctx, func(receiver *azservicebus.Receiver) error {
 		if r.tried || receiver != r.receiver {
 			return how(ctx, receiver, byToken(r.message))

@@ -3,6 +3,7 @@
 
 const { text } = require('node:stream/consumers');
 const { demand, rightsOf } = require('./auth');
+const { THROTTLED } = require('./credits');
 const { injectFault } = require('./faults');
 const { refusalOf, refuse } = require('./refusal');
 const { FOREVER, checkUpdate, parseSettings } = require('./settings');
@@ -12,6 +13,7 @@ const CONNECT = 'http://schemas.microsoft.com/netservices/2010/10/servicebus/con
 const COUNTS = 'http://schemas.microsoft.com/netservices/2011/06/servicebus';
 // The service's answer, with status 200, when asked for a queue or topic that is not there.
 const NOTHING = `<feed xmlns="${ATOM}"><title type="text">Publicly Listed Services</title></feed>`;
+const CALL_CREDITS = 10;
 const SUBSCRIPTIONS = /\/subscriptions\/?$/i;
 
 const escape = (value) => String(value).replace(/[<>&]/g, (character) => `&#${character.charCodeAt(0)};`);
@@ -45,7 +47,8 @@ function describe(entity) {
   const tag = `${entity.kind}Description`;
   const description = `<${tag} xmlns="${CONNECT}">${entity.settings.xml}${state}<CountDetails xmlns:d2p1="${COUNTS}">${details}</CountDetails></${tag}>`;
   const names = elements({ id: `https://127.0.0.1/${entity.path}`, title: entity.path });
-  return `<entry xmlns="${ATOM}">${names}<content type="application/xml">${description}</content></entry>`;
+  const entry = `<entry xmlns="${ATOM}">${names}<content type="application/xml">${description}</content></entry>`;
+  return entity.omitted ? entry.replace(new RegExp(`<${entity.omitted}[ >].*</${entity.omitted}>`), '') : entry;
 }
 
 function listSubscriptions(topic, parameters) {
@@ -72,11 +75,15 @@ function answer(namespace, { method, url, headers }, body) {
     injectFault(namespace.get(path), searchParams);
     return [200, ''];
   }
-  demand(rightsOf(headers.authorization), 'Manage');
+  const rights = rightsOf(headers.authorization);
+  if (Date.now() < namespace.find(path)?.adminBusyUntil) throw refuse.busy(THROTTLED);
+  namespace.credits.spend(CALL_CREDITS);
+  // Any valid token is told that a queue or a topic is missing. Only Manage is told more.
+  if (method === 'GET' && !namespace.find(path) && !/\/subscriptions(\/|$)/i.test(path)) return [200, NOTHING];
+  demand(rights, 'Manage');
   switch (method) {
     case 'GET':
       if (SUBSCRIPTIONS.test(path)) return [200, listSubscriptions(namespace.get(path.replace(SUBSCRIPTIONS, '')), searchParams)];
-      if (!namespace.find(path) && !/\/subscriptions\//i.test(path)) return [200, NOTHING];
       return [200, describe(namespace.get(path))];
     case 'PUT':
       return put(namespace, path, body, 'if-match' in headers);

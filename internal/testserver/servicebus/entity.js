@@ -1,12 +1,16 @@
 // A queue, topic or subscription: what it accepts, and when a message reaches its store.
 'use strict';
 
+const crypto = require('node:crypto');
+const { THROTTLED } = require('./credits');
 const { refuse } = require('./refusal');
+const { PARTITION_SPAN } = require('./sequence');
 const { SessionStore } = require('./sessions');
 const { Store } = require('./store');
 const { at } = require('./timer');
 
 const MAX_BATCH_MESSAGES = 4500;
+const PARTITIONS = 16;
 
 class Entity {
   created = new Date();
@@ -16,10 +20,15 @@ class Entity {
   scheduled = new Map();
   busyUntil = 0;
   expiredUntil = 0;
-  #lastNumber = 0;
+  stalledUntil = 0;
+  adminBusyUntil = 0;
+  // The last sequence number of each partition.
+  #lastNumbers = new Map();
+  #turn = 0;
   #seen = new Map();
 
-  constructor(kind, path, settings) {
+  constructor(kind, path, settings, credits) {
+    this.credits = credits;
     this.kind = kind;
     this.path = path;
     this.settings = settings;
@@ -43,7 +52,7 @@ class Entity {
     if (['Disabled', `${operation}Disabled`].includes(this.settings.Status)) {
       throw refuse.disabled(`Messaging entity '${this.path}' is currently disabled.`);
     }
-    if (Date.now() < this.busyUntil) throw refuse.busy('The request was terminated because the entity is being throttled. Error code: 50009.');
+    if (Date.now() < this.busyUntil) throw refuse.busy(THROTTLED);
     if (Date.now() < this.expiredUntil) throw refuse.unauthorized('ExpiredToken: the token has expired.');
   }
 
@@ -51,8 +60,9 @@ class Entity {
   send(messages) {
     this.admit('Send');
     this.#check(messages);
+    this.credits.spend(messages.length * (1 + this.subscriptions.size));
     return messages.map((message) => {
-      if (this.#isDuplicate(message)) return ++this.#lastNumber;
+      if (this.#isDuplicate(message)) return this.#nextNumber(message);
       return message.due > Date.now() ? this.#schedule(message) : this.#enqueue(message);
     });
   }
@@ -65,23 +75,39 @@ class Entity {
     if (settings.RequiresSession && messages.some(({ session }) => !session)) {
       throw refuse.notAllowed('The SessionId was not set on a message, and it cannot be sent to an entity that has sessions.');
     }
-    const partition = (message) => message.session ?? message.partitionKey ?? (settings.RequiresDuplicateDetection ? message.id : '');
-    if (settings.EnablePartitioning && new Set(messages.map(partition)).size > 1) {
+    if (settings.EnablePartitioning && new Set(messages.map((message) => this.#partitionKey(message))).size > 1) {
       throw refuse.notAllowed('Batching messages with distinct SessionId, PartitionKey or MessageId is not supported for a partitioned entity.');
     }
   }
 
-  #isDuplicate({ id }) {
+  #partitionKey(message) {
+    return message.session ?? message.partitionKey ?? ((this.topic ?? this).settings.RequiresDuplicateDetection ? message.id : undefined);
+  }
+
+  // With partitions, a number's top 16 bits say which one has the message.
+  #nextNumber(message) {
+    let partition = 0;
+    if ((this.topic ?? this).settings.EnablePartitioning) {
+      const key = this.#partitionKey(message);
+      partition = 1 + ((key === undefined ? this.#turn++ : crypto.createHash('sha256').update(key).digest()[0]) % PARTITIONS);
+    }
+    const number = (this.#lastNumbers.get(partition) ?? partition * PARTITION_SPAN) + 1;
+    this.#lastNumbers.set(partition, number);
+    return number;
+  }
+
+  #isDuplicate(message) {
     if (!this.settings.RequiresDuplicateDetection) return false;
-    if (this.#seen.get(id) > Date.now()) return true;
-    this.#seen.set(id, Date.now() + this.settings.DuplicateDetectionHistoryTimeWindow);
+    const key = JSON.stringify([message.id, this.settings.EnablePartitioning && this.#partitionKey(message)]);
+    if (this.#seen.get(key) > Date.now()) return true;
+    this.#seen.set(key, Date.now() + this.settings.DuplicateDetectionHistoryTimeWindow);
     return false;
   }
 
   #entry(message, ttl = Infinity) {
     return {
       message,
-      number: ++this.#lastNumber,
+      number: this.#nextNumber(message),
       enqueued: Date.now(),
       ttl: Math.min(ttl, message.ttl ?? Infinity, this.settings.DefaultMessageTimeToLive),
       failedDeliveries: 0,

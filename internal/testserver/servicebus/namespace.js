@@ -16,6 +16,10 @@ function pathOf(address) {
 class Namespace {
   #entities = new Map();
 
+  constructor(credits) {
+    this.credits = credits;
+  }
+
   find(path) {
     return this.#entities.get(path.toLowerCase());
   }
@@ -39,7 +43,7 @@ class Namespace {
     if (!legal) throw refuse.argument(`'${path}' is not a legal name for a ${kind}.`);
     if (this.find(path)) throw refuse.exists(`The messaging entity '${path}' already exists.`);
 
-    const entity = new Entity(kind, path, settings);
+    const entity = new Entity(kind, path, settings, this.credits);
     if (kind === 'Subscription') {
       entity.topic = this.get(topicPath);
       if (entity.topic.kind !== 'Topic') throw refuse.argument(`'${topicPath}' is not a topic.`);

@@ -15,18 +15,38 @@ const MAX_PEEK_BYTES = 256 * 1024;
 
 const tokens = (body) => body['lock-tokens'].map((token) => token.toString('hex'));
 
+function sessionOf({ store, body, link }) {
+  if (!store.owned) throw refuse.notAllowed('The entity has no sessions.');
+  return store.owned(body['session-id'], link?.name);
+}
+
 // Each operation returns the reply's body, or null for "no content".
 const RECEIVING = {
   'renew-lock': ({ store, body }) => ({
     expirations: types.wrap_array(tokens(body).map((token) => new Date(store.renew(token))), TIMESTAMP),
   }),
 
-  'renew-session-lock': ({ store, body, link }) => {
-    if (!store.renewSession) throw refuse.notAllowed('The entity has no sessions.');
-    return { expiration: new Date(store.renewSession(body['session-id'], link?.name)) };
+  'renew-session-lock': (request) => {
+    const session = sessionOf(request);
+    return { expiration: new Date(request.store.renewSession(session)) };
   },
 
-  'update-disposition': ({ store, body }) => {
+  'get-session-state': (request) => {
+    const { id } = sessionOf(request);
+    return { 'session-state': request.store.states.get(id) ?? null };
+  },
+
+  'set-session-state': (request) => {
+    const { id } = sessionOf(request);
+    const state = request.body['session-state'];
+    if (state?.length) request.store.states.set(id, state);
+    else request.store.states.delete(id);
+    return {};
+  },
+
+  // A lock token alone does not find a session's message: the request must name the session.
+  'update-disposition': ({ store, body, link }) => {
+    if (store.owned) sessionOf({ store, body, link });
     const properties = { ...body['properties-to-modify'] };
     if (body['deadletter-reason']) properties.DeadLetterReason = body['deadletter-reason'];
     if (body['deadletter-description']) properties.DeadLetterErrorDescription = body['deadletter-description'];
@@ -34,9 +54,11 @@ const RECEIVING = {
     return {};
   },
 
-  // A page may be shorter than was asked for, though more messages follow.
-  'peek-message': ({ store, body, link }) => {
-    const entries = store.peek(body['from-sequence-number'], Math.min(body['message-count'], MAX_PEEK_MESSAGES), link);
+  // A page may be shorter than was asked for, though more messages follow. It is from every session,
+  // unless the request names one.
+  'peek-message': ({ entity, store, body }) => {
+    const entries = store.peek(body['from-sequence-number'], Math.min(body['message-count'], MAX_PEEK_MESSAGES))
+      .filter(({ message }) => !body['session-id'] || message.session === body['session-id']);
     const messages = [];
     let bytes = 0;
     for (const entry of entries) {
@@ -44,6 +66,7 @@ const RECEIVING = {
       messages.push({ message: render(entry) });
       bytes += entry.message.size;
     }
+    entity.credits.spend(Math.max(messages.length, 1));
     return messages.length > 0 ? { messages } : null;
   },
 

@@ -2,6 +2,8 @@
 // any length, and those are the ones that a queue makes.
 'use strict';
 
+const PARTITION_SPAN = 2 ** 48;
+
 class Sequence {
   #items = [];
   #head = 0;
@@ -61,4 +63,4 @@ class Sequence {
   }
 }
 
-module.exports = { Sequence };
+module.exports = { PARTITION_SPAN, Sequence };

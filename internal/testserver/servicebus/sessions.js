@@ -13,6 +13,8 @@ class SessionStore extends Store {
   #free = new Set();
   // Receivers that wait for any session.
   #waiting = new Map();
+  // What receivers have stored with sessions, by ID. It outlives their messages.
+  states = new Map();
 
   #session(id) {
     if (!this.#sessions.has(id)) this.#sessions.set(id, { id, ready: new Sequence(), locks: new Set() });
@@ -34,14 +36,9 @@ class SessionStore extends Store {
     return receiver.session.ready;
   }
 
-  // A peek through a session's receiver shows that session alone.
-  peek(number, count, receiver) {
-    const entries = this.all.from(number, Infinity);
-    return entries.filter((entry) => !receiver || entry.message.session === receiver.session.id).slice(0, count);
-  }
-
   sessionIds() {
-    return [...this.#sessions.values()].filter(({ ready, locks }) => ready.size + locks.size > 0).map(({ id }) => id);
+    const busy = [...this.#sessions.values()].filter(({ ready, locks }) => ready.size + locks.size > 0).map(({ id }) => id);
+    return [...new Set([...busy, ...this.states.keys()])];
   }
 
   attach(receiver, accept) {
@@ -68,7 +65,7 @@ class SessionStore extends Store {
   pump() {
     for (const [receiver, { accept }] of this.#waiting) {
       const [session] = this.#free;
-      if (!session) break;
+      if (!session || !this.mayDeliver(0)) break;
       this.#stopWaiting(receiver);
       this.#grant(session, receiver, accept);
     }
@@ -108,9 +105,14 @@ class SessionStore extends Store {
     this.wake();
   }
 
-  renewSession(id, linkName) {
+  // Returns a session that this link has locked.
+  owned(id, linkName) {
     const session = this.#sessions.get(id);
     if (!session?.owner || session.owner.name !== linkName) throw refuse.sessionLost('The session lock was lost.');
+    return session;
+  }
+
+  renewSession(session) {
     this.#extend(session);
     return session.until;
   }

@@ -4,7 +4,7 @@
 const crypto = require('node:crypto');
 const { render, withProperties } = require('./message');
 const { refuse } = require('./refusal');
-const { Sequence } = require('./sequence');
+const { PARTITION_SPAN, Sequence } = require('./sequence');
 const { at } = require('./timer');
 
 class Store {
@@ -15,6 +15,8 @@ class Store {
   bytes = 0;
   #ready = new Sequence();
   #pumping = false;
+  #peeks = 0;
+  #cancelResume;
 
   // A store without deadLetters is itself a dead-letter queue.
   constructor(entity, deadLetters) {
@@ -33,8 +35,23 @@ class Store {
     this.bytes -= entry.message.size;
   }
 
+  // One partition answers, which may be any of those that have an entry from this number on.
   peek(number, count) {
-    return this.all.from(number, count);
+    const partitionOf = (entry) => Math.floor(entry.number / PARTITION_SPAN);
+    const heads = [];
+    for (let [head] = this.all.from(number, 1); head; [head] = this.all.from((partitionOf(head) + 1) * PARTITION_SPAN, 1)) heads.push(head);
+    const head = heads[this.#peeks++ % heads.length];
+    return head ? this.all.from(head.number, count).filter((entry) => partitionOf(entry) === partitionOf(head)) : [];
+  }
+
+  // Takes the credits for a delivery. Without them the receivers hear nothing until there are more.
+  mayDeliver(count) {
+    const { stalledUntil, credits } = this.entity;
+    const stalled = Date.now() < stalledUntil;
+    if (!stalled && credits.take(count)) return true;
+    this.#cancelResume?.();
+    this.#cancelResume = at(stalled ? stalledUntil : credits.renewal, () => this.wake());
+    return false;
   }
 
   // Makes an entry available.
@@ -78,7 +95,7 @@ class Store {
   #deliverOne(receiver) {
     const ready = this.readyFor(receiver);
     const entry = ready.first;
-    if (!entry || !receiver.hasCredit()) return false;
+    if (!entry || !receiver.hasCredit() || !this.mayDeliver(1)) return false;
     ready.remove(entry);
     if (this.deadLetters && entry.enqueued + entry.ttl <= Date.now()) {
       this.expire(entry);
