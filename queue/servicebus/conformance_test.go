@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -36,7 +38,10 @@ func TestConformance(t *testing.T) {
 		"Subscription": func(t *testing.T) { harness(t, Options{Subscription: "workers"}, asItIs) },
 		"ThrottledAndPartitioned": func(t *testing.T) {
 			options := Options{ConnectionString: standardTier(t), Entity: Entity{Partitioned: true}}
-			harness(t, options, func(q *Queue) queue.Queue { return patient{q} })
+			defer spendCredits(t, options.ConnectionString)()
+			var refusals atomic.Int64
+			harness(t, options, func(q *Queue) queue.Queue { return patient{q, &refusals} })
+			t.Logf("%d calls were throttled", refusals.Load())
 		},
 	})
 }
@@ -50,17 +55,43 @@ func standardTier(t *testing.T) (connectionString string) {
 	return process.Address
 }
 
+// spendCredits is another program in the namespace, which uses up a second's credits now and then.
+// The suite alone would stay within them.
+func spendCredits(t *testing.T, connectionString string) (stop func()) {
+	topic := create(t, Options{ConnectionString: connectionString, Topic: true})
+	ctx, cancel := context.WithCancel(t.Context())
+	var spending sync.WaitGroup
+	spending.Go(func() {
+		for retry.Sleep(ctx, 3*time.Second) {
+			topic.Send(t.Context(), make([]queue.Message, 1000))
+		}
+	})
+	return func() {
+		cancel()
+		spending.Wait()
+	}
+}
+
 // patient repeats what was throttled, as a producer and a consumer do. The suite's own calls do not.
-type patient struct{ *Queue }
+type patient struct {
+	*Queue
+	refusals *atomic.Int64
+}
+
+// waits reports whether err is throttling, after a pause.
+func (q patient) waits(ctx context.Context, err error) bool {
+	if !errors.Is(err, errThrottled) {
+		return false
+	}
+	q.refusals.Add(1)
+	return retry.Sleep(ctx, quickLook)
+}
 
 func (q patient) Send(ctx context.Context, messages []queue.Message) []queue.Sent {
 	results := q.Queue.Send(ctx, messages)
 	for i := range results {
-		if errors.Is(results[i].Err, errThrottled) {
-			_ = retry.Do(ctx, func(ctx context.Context) error {
-				results[i] = q.Queue.Send(ctx, messages[i:i+1])[0]
-				return results[i].Err
-			})
+		for q.waits(ctx, results[i].Err) {
+			results[i] = q.Queue.Send(ctx, messages[i:i+1])[0]
 		}
 	}
 	return results
@@ -69,7 +100,7 @@ func (q patient) Send(ctx context.Context, messages []queue.Message) []queue.Sen
 func (q patient) Receive(ctx context.Context, request queue.Request) ([]*queue.Delivery, error) {
 	for {
 		deliveries, err := q.Queue.Receive(ctx, request)
-		if !errors.Is(err, errThrottled) || !retry.Sleep(ctx, quickLook) {
+		if !q.waits(ctx, err) {
 			return deliveries, err
 		}
 	}
@@ -78,7 +109,7 @@ func (q patient) Receive(ctx context.Context, request queue.Request) ([]*queue.D
 func (q patient) Settle(ctx context.Context, settlements []queue.Settlement) []error {
 	errs := q.Queue.Settle(ctx, settlements)
 	for i := range errs {
-		for errors.Is(errs[i], errThrottled) && retry.Sleep(ctx, quickLook) {
+		for q.waits(ctx, errs[i]) {
 			errs[i] = q.Queue.Settle(ctx, settlements[i:i+1])[0]
 		}
 	}
