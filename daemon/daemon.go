@@ -16,7 +16,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -64,11 +63,11 @@ type app struct {
 	cleanups []func()
 }
 
-// atExit has cleanup run after the exit message, and before those that were given earlier.
+// atExit has cleanup run after the exit message, in the order given.
 func (a *app) atExit(cleanup func()) { a.cleanups = append(a.cleanups, cleanup) }
 
 func (a *app) cleanUp() {
-	for _, cleanup := range slices.Backward(a.cleanups) {
+	for _, cleanup := range a.cleanups {
 		cleanup()
 	}
 }

@@ -6,6 +6,10 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"syscall"
 	"time"
 
 	"github.com/millrace/millrace/consumer"
@@ -17,25 +21,36 @@ import (
 const lastWords = time.Second
 
 // ownOutput puts streams before standard output and standard error, so that no job depends on
-// their readers. The exit waits for a slow reader, until abort ends.
-func (a *app) ownOutput(abort context.Context) error {
+// their readers. The exit waits for a slow reader, until the function that it returns is called.
+func (a *app) ownOutput() (context.CancelFunc, error) {
+	// It is caught and not ignored, because commands would inherit the ignoring.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	abort, hurry := context.WithCancel(context.Background())
 	stdout, stderr := describe(a.stdout), describe(a.stderr)
-	a.logs = a.newStream(abort, a.stderr, "stderr")
-	a.jobOutput = a.logs // two streams to one place could break each other's lines
-	if !os.SameFile(stdout, stderr) {
-		a.jobOutput = a.newStream(abort, a.stdout, "stdout")
+	a.log = slog.New(slog.DiscardHandler) // until the config has been read
+	a.logs = a.newStream(a.stderr, "stderr")
+	a.stderr, a.jobOutput = a.logs, a.logs // two streams to one place could break each other's lines
+	if !os.SameFile(stdout, stderr) || runtime.GOOS == "windows" { // where all pipes look the same
+		a.jobOutput = a.newStream(a.stdout, "stdout")
 	}
-	a.stderr = a.logs
-	a.log = output.NewLogger(a.stderr, a.config.LogLevel, a.config.LogJSON)
-	slog.SetDefault(a.log) // jobs in Go log as the worker does
+	var err error
+	if a.stdout == os.Stdout && stdout != nil && stdout.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0 {
+		err = a.capturePrints(abort)
+	}
+	for _, stream := range slices.Compact([]*output.Stream{a.jobOutput, a.logs}) { // the log last, to tell of losses
+		a.atExit(func() {
+			ctx, cancel := delayed(context.Background(), abort, lastWords)
+			defer cancel()
+			stream.Flush(ctx)
+		})
+	}
+	return hurry, err
+}
 
-	if a.stdout != os.Stdout || stdout == nil || stdout.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 {
-		return nil
-	}
-	// What jobs in Go print could block on such a reader, or fail when it goes.
-	waiting, cancel := delayed(context.Background(), abort, lastWords)
-	a.atExit(cancel)
-	pipe, err := a.jobOutput.Pipe(waiting, io.Discard)
+// capturePrints forwards what jobs in Go print, which could block on a pipe or a socket, or fail
+// when its reader goes.
+func (a *app) capturePrints(abort context.Context) error {
+	pipe, err := a.jobOutput.Pipe(abort, io.Discard)
 	if err != nil {
 		return err
 	}
@@ -48,14 +63,8 @@ func (a *app) ownOutput(abort context.Context) error {
 	return nil
 }
 
-func (a *app) newStream(abort context.Context, to io.Writer, name string) *output.Stream {
-	stream := output.NewStream(to, func() *slog.Logger { return a.log.With("stream", name) })
-	a.atExit(func() {
-		ctx, cancel := delayed(context.Background(), abort, lastWords)
-		defer cancel()
-		stream.Flush(ctx)
-	})
-	return stream
+func (a *app) newStream(to io.Writer, name string) *output.Stream {
+	return output.NewStream(to, func() *slog.Logger { return a.log.With("stream", name) })
 }
 
 // describe returns nil unless w is an open file.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -19,7 +20,13 @@ import (
 )
 
 func (a *app) runCommand() *cobra.Command {
-	cmd := a.command("run", "Run jobs until stopped", a.run)
+	var hurryOutput context.CancelFunc
+	cmd := a.command("run", "Run jobs until stopped", func(ctx context.Context, _ []string) error { return a.run(ctx, hurryOutput) })
+	// This comes before the config is read, which may already log.
+	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
+		hurryOutput, err = a.ownOutput()
+		return err
+	}
 	cmd.Long = "Run jobs until stopped. SIGINT or SIGTERM lets running jobs finish; a second signal releases them at once."
 	flags := cmd.Flags()
 	flags.Bool("until-empty", false, "exit when no job is due, and run no schedule")
@@ -42,23 +49,22 @@ type stages struct {
 	drain context.CancelFunc
 }
 
-func (a *app) run(ctx context.Context, _ []string) error {
+func (a *app) run(ctx context.Context, hurryOutput context.CancelFunc) error {
 	signalled, signalledTwice, release := onSignals(ctx)
-	a.atExit(release)
+	a.atExit(release) // signals can still hurry the last of the output
 	draining, drain := context.WithCancel(signalled)
 	abort, cancel := delayed(signalledTwice, draining, a.config.DrainTimeout)
 	a.atExit(cancel)
+	context.AfterFunc(abort, hurryOutput)
 	stop := stages{taking: draining, abort: abort, drain: drain}
 	if a.config.MaxDuration > 0 {
 		stop.taking, cancel = context.WithTimeout(draining, a.config.MaxDuration)
 		defer cancel()
 	}
-	if err := a.ownOutput(abort); err != nil {
-		return err
-	}
+	slog.SetDefault(a.log) // jobs in Go log as the worker does
 	running, end := context.WithCancel(ctx)
 	defer end()
-	outliveReaders(running, a.log)
+	ignoreHangUps(running, a.log)
 	process.AbortOnCrash()
 	go process.ReapOrphans(running)
 
@@ -66,7 +72,7 @@ func (a *app) run(ctx context.Context, _ []string) error {
 	a.registerJobs()
 	if err := a.openStore(signalled); err != nil {
 		if signalled.Err() != nil {
-			return nil //nolint:nilerr // a stop was asked for
+			return nil // a stop was asked for
 		}
 		return err
 	}

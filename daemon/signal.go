@@ -34,10 +34,9 @@ func onSignals(ctx context.Context) (first, second context.Context, release func
 	return first, second, endSecond
 }
 
-// outliveReaders keeps the program alive when its terminal hangs up or its output's reader goes. It
-// catches the signals, because commands would inherit a disposition to ignore them.
-func outliveReaders(ctx context.Context, log *slog.Logger) {
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+// ignoreHangUps keeps the program alive when its terminal closes, or someone expects a reload. It
+// catches the signal, because commands would inherit the ignoring.
+func ignoreHangUps(ctx context.Context, log *slog.Logger) {
 	if signal.Ignored(syscall.SIGHUP) {
 		return // under nohup, which is meant for commands too
 	}

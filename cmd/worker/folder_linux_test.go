@@ -79,8 +79,9 @@ func (f folder) await(name, pattern string) string {
 	return match[len(match)-1]
 }
 
-func (f folder) awaitPID(name string) int {
-	pid, err := strconv.Atoi(f.await(name, `(\d+)\n`))
+// awaitPID waits for a command to write its process ID to the file "pid".
+func (f folder) awaitPID() int {
+	pid, err := strconv.Atoi(f.await("pid", `(\d+)\n`))
 	require.NoError(f, err)
 	return pid
 }

@@ -20,7 +20,7 @@ import (
 type HelloWho struct{ Who string }
 
 // Execute prints the greeting, without the characters that could steer a terminal.
-func (h HelloWho) Execute(context.Context) error {
+func (h HelloWho) Execute(context.Context) error { //nolint:unparam // an unread greeting is no failure
 	who := strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) && r != '\n' && r != '\t' {
 			return unicode.ReplacementChar

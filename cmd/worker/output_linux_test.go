@@ -51,7 +51,7 @@ jobs:
 	run := f.worker("run")
 	run.Stdout, run.Stderr = w, w
 	f.start(run)
-	f.awaitPID("pid")
+	f.awaitPID()
 	f.eventually(func(t *assert.CollectT) {
 		assert.Contains(t, f.output("stats", "--json"), `"ready":0,"delayed":0,"running":1,"dead":1`)
 	})
@@ -115,4 +115,15 @@ jobs:
 		require.Error(t, err)
 		require.Contains(t, string(out), hidden)
 	}
+}
+
+func TestTheFirstLogLineMayFindTheLogClosed(t *testing.T) {
+	f := newFolder(t, "{}", "HelloWho")
+	require.NoError(t, os.Rename(f.path("w.yaml"), f.path("worker.yaml"))) // finding it is logged
+	r, w := f.pipe()
+	require.NoError(t, r.Close())
+	run := worker(t, f.dir, nil, "run", "--until-empty")
+	run.Stderr = w
+	require.NoError(t, f.wait(f.start(run)))
+	require.Equal(t, "Hello, !\n", f.read("log"))
 }

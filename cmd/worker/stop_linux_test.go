@@ -21,7 +21,7 @@ jobs: {Wait: {exec: [sh, -c, 'echo $$ >pid; until test -d finish; do sleep 0.05;
 func TestAHangUpStopsNothing(t *testing.T) {
 	f := newFolder(t, waits, "Wait")
 	run := f.start(f.worker("run", "--max-jobs", "2"))
-	f.awaitPID("pid")
+	f.awaitPID()
 	require.NoError(t, run.Process.Signal(syscall.SIGHUP))
 	f.output("enqueue", "HelloWho")
 	require.NoError(t, os.Mkdir(f.path("finish"), 0o700))
@@ -59,7 +59,7 @@ func TestACommandThatIsSignalledWithTheWorkerIsReleased(t *testing.T) {
 		t.Run(name+" after the worker's signal", func(t *testing.T) {
 			f := newFolder(t, config, "Wait")
 			run := f.start(f.worker("run"))
-			pid := f.awaitPID("pid")
+			pid := f.awaitPID()
 			require.NoError(t, run.Process.Signal(syscall.SIGTERM))
 			f.await("log", "draining")
 			require.NoError(t, syscall.Kill(pid, syscall.SIGTERM))
@@ -69,7 +69,7 @@ func TestACommandThatIsSignalledWithTheWorkerIsReleased(t *testing.T) {
 		t.Run(name+" before it", func(t *testing.T) {
 			f := newFolder(t, config, "Wait")
 			run := f.start(f.worker("run"))
-			pid := f.awaitPID("pid")
+			pid := f.awaitPID()
 			require.NoError(t, syscall.Kill(pid, syscall.SIGTERM))
 			f.eventually(func(t *assert.CollectT) { assert.NoDirExists(t, fmt.Sprint("/proc/", pid)) })
 			f.stop(run)
@@ -102,7 +102,7 @@ func TestACommandHasItsGraceAtATimeout(t *testing.T) {
 func TestAJobIsReleasedOnlyOnceItsCommandHasCleanedUp(t *testing.T) {
 	f := newFolder(t, `{drain_timeout: 1ms, kill_grace: 30s, jobs: {A: {exec: [`+cleansUp+`]}}}`, "A")
 	run := f.start(f.worker("run"))
-	f.awaitPID("pid")
+	f.awaitPID()
 	f.stop(run)
 	require.Regexp(t, `(?s)\ncleaned up\n.*job interrupted`, f.read("log"))
 	require.NotContains(t, f.read("log"), "ignored its cancellation")

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os/exec"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -83,7 +84,8 @@ func (e *Exec) Run(ctx context.Context, properties json.RawMessage) error {
 // execute runs cmd until it ends, ctx ends or the worker stops its commands.
 func (e *Exec) execute(ctx context.Context, cmd *exec.Cmd, input []byte, stderr *tail) error {
 	e.Shutdown.commands.RLock()
-	defer e.Shutdown.commands.RUnlock()
+	ended := sync.OnceFunc(e.Shutdown.commands.RUnlock)
+	defer ended()
 	if e.Shutdown.over.Err() != nil {
 		return errShutdown
 	}
@@ -110,6 +112,7 @@ func (e *Exec) execute(ctx context.Context, cmd *exec.Cmd, input []byte, stderr 
 	spare := context.AfterFunc(ctx, func() {
 		defer close(stopped)
 		group.stop(e.Grace)
+		ended() // a process that cannot be killed must not hold up the worker's exit
 	})
 	if err = cmd.Wait(); spare() {
 		streams.linger(ctx)

@@ -96,8 +96,8 @@ func TestRefusalsAreLoggedNowAndThen(t *testing.T) {
 		var log strings.Builder
 		h := refusing(t, http.StatusTooManyRequests, &log)
 		for range 2 * remindEvery / time.Second {
-			post(t, h, job.Info{ID: "refused", Enqueued: time.Now()})
-			post(t, h, job.Info{ID: "good"})
+			require.NotNil(t, post(t, h, job.Info{ID: "refused", Enqueued: time.Now()}))
+			require.Nil(t, post(t, h, job.Info{ID: "good"}))
 			time.Sleep(time.Second)
 		}
 		require.Equal(t, 2, strings.Count(log.String(), "HTTP 429"))
