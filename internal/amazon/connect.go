@@ -14,6 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/queue"
 )
 
 // idleConnections covers a busy worker's calls. With the SDK's ten, most calls in a burst dial.
@@ -30,22 +31,32 @@ func fromEnv(ctx context.Context) (*aws.Config, error) {
 	return &cfg, nil
 }
 
-// Config returns cfg, or the SDK's usual settings for nil, once it has a region and yields credentials.
+// Config returns cfg, or the SDK's usual settings for nil, once it has a region and yields
+// credentials. Its error is [queue.Permanent], unless the source of the credentials is down.
 func Config(ctx context.Context, cfg *aws.Config) (_ *aws.Config, err error) {
 	if cfg == nil {
 		if cfg, err = fromEnv(ctx); err != nil {
-			return nil, err
+			return nil, queue.Permanent(err)
 		}
 	}
 	if cfg.Region == "" {
-		return nil, errors.New("no AWS region is set: set AWS_REGION")
+		return nil, queue.Permanent(errors.New("no AWS region is set: set AWS_REGION"))
 	}
-	if cfg.Credentials != nil && !aws.IsCredentialsProvider(cfg.Credentials, aws.AnonymousCredentials{}) {
-		ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
-		defer cancel()
-		if _, err := cfg.Credentials.Retrieve(ctx); err != nil {
-			return nil, fmt.Errorf("found no AWS credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY: %w", oneLine(err))
+	if cfg.Credentials == nil || aws.IsCredentialsProvider(cfg.Credentials, aws.AnonymousCredentials{}) {
+		return cfg, nil
+	}
+	err = retry.Do(ctx, func(ctx context.Context) error {
+		_, err := cfg.Credentials.Retrieve(ctx)
+		switch {
+		case err == nil:
+			return nil
+		case sourceIsDown(err):
+			return fmt.Errorf("the source of the AWS credentials is failing: %w", oneLine(err))
 		}
+		return queue.Permanent(fmt.Errorf("found no AWS credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY: %w", oneLine(err)))
+	})
+	if err != nil {
+		return nil, err
 	}
 	return cfg, nil
 }

@@ -1,6 +1,7 @@
 package amazon
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/millrace/millrace/queue"
 )
@@ -42,6 +44,28 @@ func AtStart(err error) error {
 // Refusal reports whether a failed call's HTTP status blames the request.
 func Refusal(status int) bool {
 	return status < http.StatusInternalServerError && status != http.StatusRequestTimeout && status != http.StatusTooManyRequests
+}
+
+// sourceIsDown reports whether credentials could not be fetched for a reason that may pass.
+func sourceIsDown(err error) bool {
+	if code := Code(err); strings.Contains(code, "Throttl") || code == "IDPCommunicationError" {
+		return true
+	}
+	if reply, ok := errors.AsType[statusError](err); ok && reply.HTTPStatusCode() != 0 {
+		return !Refusal(reply.HTTPStatusCode())
+	}
+	// The SDK tries an instance's role last, so silence there means that nothing is configured.
+	if call, ok := errors.AsType[*smithy.OperationError](err); ok && call.ServiceID == "ec2imds" {
+		return false
+	}
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, unsent := errors.AsType[*smithyhttp.RequestSendError](err)
+	return unsent && !untrusted || errors.Is(err, context.DeadlineExceeded)
+}
+
+type statusError interface {
+	error
+	HTTPStatusCode() int
 }
 
 // Unanswered describes a call to subject that got no answer from the service.
