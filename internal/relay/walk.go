@@ -39,7 +39,8 @@ type Letter struct {
 }
 
 // Walk implements [queue.Admin.WalkDead]. It keeps the letters that it has seen hidden, which
-// brings the next ones up, and releases them when it ends. receive returns none at the end.
+// brings the next ones up, and releases them when it ends. receive returns none at the end,
+// which a service that is also a [Counter] confirms.
 func Walk(ctx context.Context, service Service, receive func(context.Context) ([]Letter, error),
 	filter queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate,
 ) (done int, err error) {
@@ -84,6 +85,7 @@ func (w *walk) run(ctx context.Context, receive func(context.Context) ([]Letter,
 	filter queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate,
 ) error {
 	start := time.Now()
+	ending := newEnding(ctx, w.service)
 	seen := map[string]bool{}
 	for late, repeats := 0, 0; late < lateReceives; {
 		if repeats > 2*len(seen)+spareRepeats {
@@ -99,9 +101,16 @@ func (w *walk) run(ctx context.Context, receive func(context.Context) ([]Letter,
 			letters, err = receive(ctx)
 			return err
 		})
-		if err != nil || len(letters) == 0 {
+		if err != nil {
 			return err
 		}
+		if len(letters) == 0 {
+			if over, err := ending.confirm(ctx, w.holding(), len(seen)); over || err != nil {
+				return err
+			}
+			continue
+		}
+		ending.silentSince = time.Time{}
 		for _, letter := range letters {
 			w.hold(letter)
 		}
@@ -146,6 +155,12 @@ func (w *walk) hold(letter Letter) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.held[letter.Key] = letter.Delivery
+}
+
+func (w *walk) holding() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.held)
 }
 
 // apply starts to revive or discard a letter, and waits if its group needs the order kept.
