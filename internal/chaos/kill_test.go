@@ -135,28 +135,22 @@ func TestAJobThatKillsItsWorkerIsBuriedAlone(t *testing.T) {
 		r.enqueue(r.queue(), order{Count: 1, Record: Record{Fatal: true}})
 		r.enqueue(r.queue(), neighbours)
 
-		// On SQS a death can fall between a put-back's copy and its delete, and each copy has its own count.
-		copies := map[bool]int{false: 1, true: 3}[r.backend.Scheme == "sqs"]
 		worker, deaths := r.worker(), 0
 		r.await("the fatal job to be buried", func() bool {
 			if worker.ended() {
 				require.True(r, worker.kill(), "it ended by a signal")
 				deaths++
 				// Where a first delivery has no history, three deaths pass before it gets one.
-				require.LessOrEqual(r, deaths, copies*map[bool]int{false: 10, true: 13}[r.backend.Scheme == "azqueue"])
+				require.LessOrEqual(r, deaths, map[bool]int{false: 10, true: 13}[r.backend.Scheme == "azqueue"])
 				r.enqueue(r.queue(), order{Count: 2, Record: neighbours.Record})
 				worker = r.worker()
 			}
-			return strings.Contains(worker.said(), "dead-lettering") && r.isEmpty(r.queue())
+			return strings.Contains(worker.said(), "dead-lettering")
 		})
 		r.conclude(worker)
 
 		letters := r.deadLetters(r.queue())
-		require.NotEmpty(r, letters)
-		require.LessOrEqual(r, len(letters), copies)
-		for _, letter := range letters {
-			require.Equal(r, letters[0].ID, letter.ID, "a neighbour was buried")
-		}
+		require.Len(r, letters, 1)
 		assert.Equal(r, queue.LostLeases, letters[0].Class)
 		d, err := job.Parse(letters[0].Body)
 		require.NoError(r, err)

@@ -185,19 +185,17 @@ func (r *rig) awaitAccepted(n int) {
 // awaitEmpty believes the queue, so that a loss is reported and not waited for.
 func (r *rig) awaitEmpty(q driver) {
 	r.Helper()
-	r.await("the queue to empty", func() bool { return r.isEmpty(q) })
-}
-
-func (r *rig) isEmpty(q driver) bool {
-	time.Sleep(100 * time.Millisecond)
-	counts, err := q.Counts(r.Context())
-	require.NoError(r, err)
-	for _, n := range []*int{counts.Ready, counts.Delayed, counts.Running} {
-		if n != nil && *n > 0 {
-			return false
+	r.await("the queue to empty", func() bool {
+		time.Sleep(100 * time.Millisecond)
+		counts, err := q.Counts(r.Context())
+		require.NoError(r, err)
+		for _, n := range []*int{counts.Ready, counts.Delayed, counts.Running} {
+			if n != nil && *n > 0 {
+				return false
+			}
 		}
-	}
-	return true
+		return true
+	})
 }
 
 func (r *rig) deadLetters(q driver) (letters []queue.DeadLetter) {
