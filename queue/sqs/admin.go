@@ -25,10 +25,9 @@ func (q *Queue) Counts(ctx context.Context) (queue.Counts, error) {
 		return queue.Counts{}, err
 	}
 	counts := queue.Counts{Ready: &live.ready, Delayed: &live.delayed, Running: &live.running}
-	dead, err := q.read(ctx, q.dead)
-	switch {
-	case err == nil, missing(err):
-		counts.Dead = new(dead.ready + dead.delayed + dead.running)
+	switch dead, err := (steps{q}).CountDead(ctx); {
+	case err == nil:
+		counts.Dead = &dead
 	case !denied(err):
 		return queue.Counts{}, err
 	}
@@ -37,9 +36,14 @@ func (q *Queue) Counts(ctx context.Context) (queue.Counts, error) {
 
 func (q *Queue) read(ctx context.Context, s *store) (result settings, err error) {
 	err = q.persist(ctx, func(ctx context.Context) (err error) {
-		result, err = s.settings(ctx)
+		if result, err = s.settings(ctx); err == nil && !result.known {
+			return s.incomplete("the queue's attributes")
+		}
 		return err
 	})
+	if err == nil && s == q.live {
+		q.adopt(result)
+	}
 	return result, err
 }
 
@@ -51,18 +55,23 @@ func (q *Queue) Peek(context.Context, int) ([]queue.Message, error) {
 // Purge implements [queue.Admin]. SQS allows one a minute, and may take that minute to finish,
 // deleting jobs that are sent meanwhile.
 func (q *Queue) Purge(ctx context.Context) error {
-	return q.persist(ctx, func(ctx context.Context) error {
+	err := q.persist(ctx, func(ctx context.Context) error {
 		_, err := q.live.client.PurgeQueue(ctx, &sdk.PurgeQueueInput{QueueUrl: &q.live.url})
 		return q.live.describe(err)
 	})
+	if err == nil {
+		q.letGo()
+		q.counts.forgetAll(ctx)
+	}
+	return err
 }
 
 // Delete removes the queue with all its jobs, and NAME-dead with its dead letters. It leaves a
 // redrive target of another name, which other queues may share. Call Close afterwards.
 func (q *Queue) Delete(ctx context.Context) error {
 	err := q.persist(ctx, q.live.destroy)
-	if err == nil && q.dead.name == q.deadName() {
-		err = q.persist(ctx, q.dead.destroy)
+	if err == nil && q.dead().name == q.deadName() {
+		err = q.persist(ctx, q.dead().destroy)
 	}
 	return err
 }
@@ -73,11 +82,25 @@ func (q *Queue) WalkDead(ctx context.Context, filter queue.DeadFilter, visit fun
 	if q.closed() {
 		return 0, queue.ErrClosed
 	}
+	if !q.settings().known { // they say where the dead letters are
+		if _, err := q.read(ctx, q.live); err != nil && !denied(err) {
+			return 0, err
+		}
+	}
 	return relay.Walk(ctx, steps{q}, q.receiveDead, filter, visit)
 }
 
+// CountDead implements [relay.Counter].
+func (q steps) CountDead(ctx context.Context) (int, error) {
+	dead, err := q.read(ctx, q.dead())
+	if missing(err) {
+		return 0, nil
+	}
+	return dead.ready + dead.delayed + dead.running, err
+}
+
 func (q *Queue) receiveDead(ctx context.Context) ([]relay.Letter, error) {
-	deliveries, err := q.take(ctx, q.dead, maxBatch, relay.WalkLease, emptyWait)
+	deliveries, err := q.take(ctx, q.dead(), maxBatch, relay.WalkLease, emptyWait)
 	if missing(err) && queue.IsPermanent(err) {
 		return nil, nil
 	}

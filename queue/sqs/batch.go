@@ -26,7 +26,7 @@ func (s *store) put(ctx context.Context, entries []types.SendMessageBatchRequest
 			count++
 		}
 
-		out, err := s.client.SendMessageBatch(ctx, &sdk.SendMessageBatchInput{QueueUrl: &s.url, Entries: entries[:count]})
+		out, err := s.sendBatch(ctx, entries[:count])
 		ids := map[string]string{}
 		var r reply
 		if err == nil {
@@ -41,6 +41,16 @@ func (s *store) put(ctx context.Context, entries []types.SendMessageBatchRequest
 		entries = entries[count:]
 	}
 	return results
+}
+
+// sendBatch outlives the SDK's check of the checksums, which panics on an entry that lacks an ID.
+func (s *store) sendBatch(ctx context.Context, entries []types.SendMessageBatchRequestEntry) (_ *sdk.SendMessageBatchOutput, err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("the reply could not be read: %v", value)
+		}
+	}()
+	return s.client.SendMessageBatch(ctx, &sdk.SendMessageBatchInput{QueueUrl: &s.url, Entries: entries})
 }
 
 // hide takes at most one batch.
@@ -93,7 +103,7 @@ func (s *store) entryErrors(count int, r reply, callErr error) []error {
 	for i := range errs {
 		var answered bool
 		if errs[i], answered = answers[*entryID(i)]; !answered {
-			errs[i] = fmt.Errorf("SQS queue %s: the reply left out an entry of the batch", s.name)
+			errs[i] = s.incomplete("an entry of the batch")
 		}
 	}
 	return errs

@@ -59,12 +59,19 @@ func (s *store) refusal(code, message string, ours bool, cause error) error {
 		message, ours = amazon.ExpiredAdvice, false
 	case strings.Contains(code, "Throttl"), code == "OverLimit", code == "QueueDeletedRecently":
 		ours = false
+	case code == "KmsAccessDenied", code == "KMS.AccessDeniedException":
+		message = "allow kms:GenerateDataKey and kms:Decrypt on the queue's key: " + message
 	}
 	err := amazon.Error(fmt.Sprintf("SQS queue %s: %s: %s", s.name, code, amazon.FirstLine(message)), cause)
 	if ours {
 		return queue.Permanent(err)
 	}
 	return err
+}
+
+// incomplete is the passing fault of a reply that lacks something.
+func (s *store) incomplete(what string) error {
+	return fmt.Errorf("SQS queue %s: the reply left out %s", s.name, what)
 }
 
 // bareCode drops the prefix that some codes keep from the service's older protocol.

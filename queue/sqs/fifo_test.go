@@ -22,18 +22,26 @@ import (
 	"github.com/millrace/millrace/strategy"
 )
 
-func TestFIFOTakesOneMessageAtATime(t *testing.T) {
+func TestNewFIFOQueueHasHighThroughputAndCheckWarnsOfOthers(t *testing.T) {
 	f := parallelFixture(t, ".fifo")
-	q := f.openAt(f.through(func(c *call) {
-		if c.action == "ReceiveMessage" { // SQS, unlike the local server, fills a batch from one group
-			assert.Regexp(t, `"MaxNumberOfMessages":1\b`, string(c.body))
-		}
-		c.forward()
-	}))
-	f.send(q, queue.Message{Body: []byte(hello), Group: "g"})
-	deliveries, err := q.Receive(t.Context(), queue.Request{Max: 10, Lease: time.Minute, Wait: 2 * time.Second})
+	f.open()
+	attributes := f.attributes(f.name)
+	assert.Equal(t, []string{"messageGroup", "perMessageGroupId"}, []string{attributes["DeduplicationScope"], attributes["FifoThroughputLimit"]})
+
+	other := newFixture(t, ".fifo")
+	other.create(other.name, map[string]string{"FifoQueue": "true"})
+	warnings, err := other.open().Check(t.Context())
 	require.NoError(t, err)
-	assert.Len(t, deliveries, 1)
+	assert.Contains(t, strings.Join(warnings, "\n"), "FifoThroughputLimit to perMessageGroupId")
+}
+
+func TestFIFOQueueWithALowMaxReceiveCountIsReadOneByOne(t *testing.T) {
+	f := parallelFixture(t, ".fifo")
+	q := f.openWithPolicy("5")
+	f.sendGroup(q, "g", 2)
+	assert.Equal(t, 1, q.Limits().ReceiveBatch)
+	f.receiveBatch(q, time.Minute)
+	assert.Equal(t, "1", f.attributes(f.name)["ApproximateNumberOfMessages"], "the second job has spent no delivery")
 }
 
 func TestEntryThatWasOvertakenInItsGroupIsNotSentAgain(t *testing.T) {
@@ -82,7 +90,7 @@ func TestUngroupedJobsOnAFIFOQueueAreIndependent(t *testing.T) {
 	first, second := f.receive(q), f.receive(q)
 	assert.NotEqual(t, first.ID, second.ID)
 	assert.Empty(t, first.Group)
-	assert.False(t, first.InPlace)
+	assert.False(t, receiptOf(first).inPlace)
 }
 
 func TestDelayOnAFIFOQueueWaitsInPlaceAtNoCost(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -24,6 +25,7 @@ import (
 
 	"github.com/millrace/millrace/internal/testserver"
 	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/state"
 )
 
 const hello = `{"Job":"HelloWho","Properties":{"Who":"World"}}`
@@ -51,6 +53,8 @@ type fixture struct {
 	client                   *sdk.Client
 	logger                   *slog.Logger
 	log                      strings.Builder
+	// state is given to the queues that are opened from now on.
+	state state.Store
 }
 
 // newFixture takes "" for a standard queue, or ".fifo".
@@ -85,7 +89,7 @@ func (f *fixture) open() *Queue { return f.openAt(f.endpoint) }
 
 func (f *fixture) openAt(endpoint string) *Queue {
 	f.Helper()
-	q, err := Open(f.Context(), f.name, &Options{Config: configFor(endpoint), Poll: 2 * time.Second, Logger: f.logger})
+	q, err := Open(f.Context(), f.name, &Options{Config: configFor(endpoint), Poll: 2 * time.Second, Logger: f.logger, State: f.state})
 	require.NoError(f, err)
 	f.Cleanup(func() { require.NoError(f, q.Close()) })
 	return q
@@ -96,9 +100,12 @@ type call struct {
 	action string
 	body   []byte
 	w      http.ResponseWriter
-	// forward lets the server answer.
-	forward func()
+	// forwardTo has the server write its answer.
+	forwardTo func(http.ResponseWriter)
 }
+
+// forward lets the server answer.
+func (c *call) forward() { c.forwardTo(c.w) }
 
 func (c *call) refuse(status int, code, message string) {
 	c.w.Header().Set("Content-Type", "application/x-amz-json-1.0")
@@ -118,7 +125,7 @@ func (f *fixture) through(intercept func(*call)) (endpoint string) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		action := strings.TrimPrefix(r.Header.Get("X-Amz-Target"), "AmazonSQS.")
-		intercept(&call{action: action, body: body, w: w, forward: func() { server.ServeHTTP(w, r) }})
+		intercept(&call{action: action, body: body, w: w, forwardTo: func(w http.ResponseWriter) { server.ServeHTTP(w, r) }})
 	})
 }
 
@@ -162,11 +169,13 @@ func (f *fixture) attributes(name string) map[string]string {
 // requireHolds waits for the queue's estimates, hidden messages included, to add up to want.
 func (f *fixture) requireHolds(name string, want int) {
 	f.Helper()
-	require.EventuallyWithT(f, func(t *assert.CollectT) {
-		a := f.attributes(name)
-		const count = "ApproximateNumberOfMessages"
-		assert.Equal(t, want, atoi(a[count])+atoi(a[count+"NotVisible"])+atoi(a[count+"Delayed"]))
-	}, time.Minute, 50*time.Millisecond)
+	require.EventuallyWithT(f, func(t *assert.CollectT) { assert.Equal(t, want, f.holds(name)) }, time.Minute, 50*time.Millisecond)
+}
+
+func (f *fixture) holds(name string) int {
+	a := f.attributes(name)
+	const count = "ApproximateNumberOfMessages"
+	return atoi(a[count]) + atoi(a[count+"NotVisible"]) + atoi(a[count+"Delayed"])
 }
 
 func (f *fixture) put(body string, attributes map[string]types.MessageAttributeValue) {
@@ -186,15 +195,37 @@ func (f *fixture) receive(q *Queue) *queue.Delivery { return f.receiveFor(q, tim
 
 func (f *fixture) receiveFor(q *Queue, lease time.Duration) *queue.Delivery {
 	f.Helper()
+	return f.receiveOneOf(q, 1, lease)
+}
+
+func (f *fixture) receiveOneOf(q *Queue, count int, lease time.Duration) *queue.Delivery {
+	f.Helper()
 	for range 30 {
-		deliveries, err := q.Receive(f.Context(), queue.Request{Max: 1, Lease: lease, Wait: 2 * time.Second})
+		deliveries, err := q.Receive(f.Context(), queue.Request{Max: count, Lease: lease, Wait: 2 * time.Second})
 		require.NoError(f, err)
 		if len(deliveries) > 0 {
+			require.Len(f, deliveries, 1)
 			return deliveries[0]
 		}
 	}
 	require.FailNow(f, "no message came")
 	return nil
+}
+
+// sendGroup sends count jobs of a group, and returns their IDs.
+func (f *fixture) sendGroup(q *Queue, group string, count int) (ids []string) {
+	f.Helper()
+	for _, sent := range q.Send(f.Context(), slices.Repeat([]queue.Message{{Body: []byte(hello), Group: group}}, count)) {
+		require.NoError(f, sent.Err)
+		ids = append(ids, sent.ID)
+	}
+	return ids
+}
+
+// receiveBatch asks for a full batch, of which one job is to be handed out.
+func (f *fixture) receiveBatch(q *Queue, lease time.Duration) *queue.Delivery {
+	f.Helper()
+	return f.receiveOneOf(q, maxBatch, lease)
 }
 
 func (f *fixture) try(q *Queue, s queue.Settlement) error {
@@ -204,6 +235,13 @@ func (f *fixture) try(q *Queue, s queue.Settlement) error {
 func (f *fixture) settle(q *Queue, s queue.Settlement) {
 	f.Helper()
 	require.NoError(f, f.try(q, s))
+}
+
+func ack(d *queue.Delivery) queue.Settlement { return queue.Settlement{Delivery: d, Action: queue.Ack} }
+
+// failure releases d with one more failure.
+func failure(d *queue.Delivery, delay time.Duration) queue.Settlement {
+	return queue.Settlement{Delivery: d, Action: queue.Release, Delay: delay, History: queue.History{Failures: d.Failures + 1}}
 }
 
 func bury(d *queue.Delivery) queue.Settlement {

@@ -19,28 +19,25 @@ func (s *settings) longestWait() time.Duration {
 
 // keepable is what d has left of longestWait. It is negative once that is past.
 func (q *Queue) keepable(d *queue.Delivery) time.Duration {
-	return time.Until(receiptOf(d).sent.Add(q.settings.longestWait()))
+	return time.Until(receiptOf(d).sent.Add(q.settings().longestWait()))
 }
 
-func (q *Queue) waitsInPlace(s *queue.Settlement) bool {
-	return (s.Action == queue.Release || s.Action == queue.Bounce) && steps{q}.Stays(s)
-}
-
-// rescue turns a release into a dead letter if SQS would take the message away before its next
-// run. Retention would delete it, and the redrive policy would move it with no word of why.
-func (q *Queue) rescue(s *queue.Settlement) (rescued bool) {
-	if !q.waitsInPlace(s) {
-		return false
+// buryIfCutShort turns a release into a dead letter if SQS would take the message away before its
+// next run. Retention would delete it, and the redrive policy would move it with no word of why,
+// unless the driver holds it and so needs no further receive.
+func (q *Queue) buryIfCutShort(s *queue.Settlement, held bool) {
+	if !isRelease(s) || !(steps{q}).Stays(s) {
+		return
 	}
 	d, r := s.Delivery, receiptOf(s.Delivery)
 	var reason string
-	switch limit := q.settings.maxReceives; {
-	case limit > 0 && r.earlierReceives()+1 >= limit:
-		reason = fmt.Sprintf("cut short by the queue's maxReceiveCount of %d", limit)
-	case d.InPlace && s.Delay > 0 && min(s.Delay, r.hideable()) > q.keepable(d):
-		reason = fmt.Sprintf("cut short by the queue's MessageRetentionPeriod of %v", q.settings.retention)
+	switch {
+	case !held && q.settings().isLastReceive(r):
+		reason = fmt.Sprintf("cut short by the queue's maxReceiveCount of %d", q.settings().maxReceives)
+	case r.inPlace && s.Delay > 0 && min(s.Delay, r.hideable()) > q.keepable(d):
+		reason = fmt.Sprintf("cut short by the queue's MessageRetentionPeriod of %v", q.settings().retention)
 	default:
-		return false
+		return
 	}
 	if s.Cause.Reason != "" {
 		reason += ": " + s.Cause.Reason
@@ -49,16 +46,16 @@ func (q *Queue) rescue(s *queue.Settlement) (rescued bool) {
 		s.Cause.Job = relay.JobName(d.Body)
 	}
 	s.Action, s.Cause.Class, s.Cause.Reason = queue.Bury, cmp.Or(s.Cause.Class, queue.External), reason
-	return true
+	r.cutShort = true
 }
 
 // announce logs a settlement that went otherwise than its caller asked.
-func (q *Queue) announce(s *queue.Settlement, rescued bool) {
-	d := s.Delivery
+func (q *Queue) announce(s *queue.Settlement) {
+	d, r := s.Delivery, receiptOf(s.Delivery)
 	switch {
-	case rescued:
+	case r.cutShort:
 		q.log.Error("dead-lettered a job that SQS would not let wait", "id", d.ID, "error", s.Cause.Reason)
-	case d.InPlace && q.waitsInPlace(s) && s.Delay > max(receiptOf(d).hideable(), time.Second):
-		q.log.Warn("a job will come back early: SQS hides one that waits in place for 12 hours at most", "id", d.ID, "delay", s.Delay)
+	case r.inPlace && !r.follower && isRelease(s) && q.counts.state == nil && s.Delay > max(r.hideable(), time.Second):
+		q.log.Warn("a job may run early: SQS hides one that waits in place for 12 hours at most; give the queue a state", "id", d.ID, "delay", s.Delay)
 	}
 }

@@ -23,15 +23,34 @@ func (f *fixture) openWithPolicy(maxReceiveCount string) *Queue {
 	return f.open()
 }
 
-func TestBudgetCutShortByTheRedrivePolicyKeepsItsReason(t *testing.T) {
+func TestHeldRetriesSpendNothingOfTheRedrivePolicy(t *testing.T) {
 	f := parallelFixture(t, ".fifo")
-	q := f.openWithPolicy("3")
-	id := f.send(q, queue.Message{Body: []byte(hello), Group: "g"})
+	q := f.openWithPolicy("2")
+	f.sendGroup(q, "g", 1)
 	var jobs job.Registry
 	job.RegisterFunc(&jobs, "HelloWho", func(context.Context, json.RawMessage) error { return errors.New("boom") })
-	require.NoError(t, consumer.New(q, &jobs, &consumer.Options{FailedJob: behavior.Requeue(strategy.None()), Logger: f.logger}).Drain(t.Context()))
+	rule := behavior.RequeueUntil(5, behavior.ActionDeadLetter, strategy.None())
+	require.NoError(t, consumer.New(q, &jobs, &consumer.Options{FailedJob: rule, Logger: f.logger}).Drain(t.Context()))
 
 	letters := f.dead(q)
+	require.Len(t, letters, 1)
+	assert.Equal(t, bury(nil).Cause, letters[0].Cause)
+	assert.Equal(t, 5, letters[0].Failures)
+}
+
+func TestBudgetCutShortByTheRedrivePolicyKeepsItsReason(t *testing.T) {
+	f := parallelFixture(t, ".fifo")
+	id := f.sendGroup(f.openWithPolicy("3"), "g", 1)[0]
+	f.state = newState(t)
+	for range 3 {
+		q := f.open()
+		s := bury(f.receive(q))
+		s.Action, s.History.Failures = queue.Release, s.Delivery.Failures+1
+		f.settle(q, s)
+		require.NoError(t, q.Close())
+	}
+
+	letters := f.dead(f.open())
 	require.Len(t, letters, 1)
 	assert.Equal(t, queue.Cause{Job: "HelloWho", Class: queue.FailedJob, Reason: "cut short by the queue's maxReceiveCount of 3: boom"}, letters[0].Cause)
 	assert.Equal(t, []string{id, "g"}, []string{letters[0].ID, letters[0].Group})

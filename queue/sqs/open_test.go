@@ -57,7 +57,7 @@ func TestURLInAnotherRegionIsRefused(t *testing.T) {
 			continue
 		}
 		require.NoError(t, err)
-		assert.Equal(t, "https://"+host+"/123456789012/jobs-dead", q.dead.url)
+		assert.Equal(t, "https://"+host+"/123456789012/jobs-dead", q.dead().url)
 		require.NoError(t, q.Close())
 	}
 }
@@ -102,7 +102,7 @@ func TestNilOptionsUseTheSDKsSettings(t *testing.T) {
 	require.NoError(t, err)
 	defer q.Close()
 	assert.NotNil(t, f.url(f.name))
-	assert.Equal(t, 4*time.Second, q.Limits().MaxWait)
+	assert.Equal(t, 20*time.Second, q.Limits().MaxWait)
 }
 
 func TestQueuesThatWeCreateKeepMessagesLongest(t *testing.T) {

@@ -10,10 +10,9 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"github.com/millrace/millrace/internal/amazon"
+	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"
 )
-
-const defaultPoll = 4 * time.Second
 
 // Options says how to reach SQS. With neither Config nor Client, the AWS SDK's usual settings
 // apply, AWS_REGION and AWS_ENDPOINT_URL among them.
@@ -29,8 +28,8 @@ type Options struct {
 	// so that they outlive a worker. A job that succeeds at once never touches it.
 	State state.Store
 
-	// Poll is the longest long poll, from 2 to 20 seconds. A longer one costs less on an idle queue,
-	// but Close must wait for it, so the default is 4 seconds.
+	// Poll is the longest long poll, from 2 to 20 seconds, which is the default. Polls last 4
+	// seconds at most until the queue is idle.
 	Poll time.Duration
 	// Shared says that the queue subscribes to an SNS topic with raw message delivery, so that
 	// payloads are kept for the other subscribers. Messages in an SNS envelope need no setting.
@@ -44,7 +43,7 @@ func (o *Options) connect(ctx context.Context) (client *sdk.Client, closeIdle fu
 	closeIdle = func() {}
 	if o.Client != nil {
 		if o.Config != nil {
-			return nil, nil, errors.New("give an SQS client or a config, not both")
+			return nil, nil, queue.Permanent(errors.New("give an SQS client or a config, not both"))
 		}
 		return o.Client, closeIdle, nil
 	}

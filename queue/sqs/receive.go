@@ -1,170 +1,138 @@
 package sqs
 
 import (
-	"cmp"
 	"context"
-	"strconv"
+	"fmt"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	sdk "github.com/aws/aws-sdk-go-v2/service/sqs"
-	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
-
-	"github.com/millrace/millrace/internal/envelope"
-	"github.com/millrace/millrace/internal/relay"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/queue"
 )
 
 const (
-	// pollSlack is how long past its wait a poll may take before it is given up as hung.
-	pollSlack = 10 * time.Second
 	// pollPause separates two polls of one receive.
 	pollPause = 20 * time.Millisecond
+	// unprovenWait is how long a silence must last where the counts can neither prove nor refute it.
+	unprovenWait = 2 * emptyWait
+	// nearlyAllHidden is close to the most messages that SQS hides. There it falls silent.
+	nearlyAllHidden = 115_000
 )
 
-// receipt is the state of one lease.
-type receipt struct {
-	relay.Progress
-	content
-	envelope envelope.Envelope
-	message  *types.Message
-	from     *store
-	// sent is when the service took this message, which may be a copy. Its retention runs from then.
-	sent time.Time
-	// ends is when the service stops renewing the lease.
-	ends time.Time
-	// copyID makes a FIFO queue take a repeated copy once, and a new one always.
-	copyID string
-}
-
-func receiptOf(d *queue.Delivery) *receipt { return d.Receipt.(*receipt) }
-
-func (r *receipt) system(name types.MessageSystemAttributeName) string {
-	return r.message.Attributes[string(name)]
-}
-
-// group is the service's ID for the group that the message has, or had before it died.
-func (r *receipt) group() string {
-	return cmp.Or(r.extra.Get(groupKey), r.system(types.MessageSystemAttributeNameMessageGroupId))
-}
-
-func (r *receipt) earlierReceives() int {
-	return max(atoi(r.system(types.MessageSystemAttributeNameApproximateReceiveCount))-1, 0)
-}
-
-type polled struct {
-	deliveries []*queue.Delivery
-	err        error
-}
-
 // Receive implements [queue.Queue]. It waits at least a second on an empty queue, since a short
-// poll can miss messages. When ctx ends it returns at once, but SQS would still give the next
-// message to the abandoned poll and hide it. So the poll goes on, and hands back what it takes.
+// poll can miss messages. When ctx ends, it waits up to 4 s for the poll under way and returns
+// what that takes, which SQS would otherwise hide for a lease.
 func (q *Queue) Receive(ctx context.Context, request queue.Request) ([]*queue.Delivery, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	wanted, leave := context.WithCancel(ctx)
-	defer leave()
-	result := make(chan polled)
-
-	q.mu.Lock()
-	if !q.closed() {
-		q.polls.Go(func() {
-			deliveries, err := q.await(wanted, request)
-			select {
-			case result <- polled{deliveries, err}:
-			case <-wanted.Done():
-				q.handBack(context.WithoutCancel(ctx), deliveries)
-			}
-		})
-	}
-	q.mu.Unlock()
-
-	select {
-	case p := <-result:
-		return p.deliveries, p.err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case <-q.closing:
+	if !q.enter() {
 		return nil, queue.ErrClosed
 	}
-}
+	defer q.work.Done()
+	q.rereadSettings(ctx)
 
-// await polls until there are messages or the wait is over. wanted's end cuts no poll short.
-func (q *Queue) await(wanted context.Context, request queue.Request) ([]*queue.Delivery, error) {
-	end := time.Now().Add(min(request.Wait, q.poll))
-	for {
-		wait := max(time.Until(end), time.Second)
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(wanted), wait+pollSlack)
-		deliveries, err := q.take(ctx, q.live, min(max(request.Max, 1), q.receiveBatch()), request.Lease, wait)
-		cancel()
-		// A long poll may come back empty before its time.
-		if err != nil || len(deliveries) > 0 || time.Until(end) <= pollPause {
+	request.Max = max(request.Max, 1)
+	began := time.Now()
+	for wait := min(request.Wait, q.poll); ; wait = emptyWait {
+		deliveries, err := q.await(ctx, request, wait)
+		if len(deliveries) > 0 || err != nil || wait < emptyWait {
 			return deliveries, err
 		}
-		if !retry.Sleep(wanted, pollPause) {
-			return nil, wanted.Err()
+		if empty, err := q.confirmEmpty(ctx, time.Since(began)); empty || err != nil {
+			return nil, err
 		}
 	}
 }
 
-// handBack releases messages that nobody is waiting for. If it fails, their leases run out.
-func (q *Queue) handBack(ctx context.Context, deliveries []*queue.Delivery) {
-	ctx, cancel := context.WithTimeout(ctx, pollSlack)
-	defer cancel()
-	settlements := make([]queue.Settlement, len(deliveries))
-	for i, d := range deliveries {
-		settlements[i] = queue.Settlement{Delivery: d, Action: queue.Release, Delay: max(time.Until(d.NotBefore), 0), History: d.History}
+// confirmEmpty weighs the silence of a Receive against the service's counts, as a short poll can
+// be falsely empty. The counts lag, so a long silence outweighs them.
+func (q *Queue) confirmEmpty(ctx context.Context, waited time.Duration) (bool, error) {
+	q.mu.Lock()
+	silence, due := q.polls.silence(), q.anyDueLocked()
+	q.mu.Unlock()
+	switch {
+	case due:
+		return false, nil
+	case max(waited, silence) >= longSilence:
+		return true, nil
 	}
-	q.settle(ctx, settlements)
+	counts, err := q.live.settings(ctx)
+	switch {
+	case err != nil && !denied(err):
+		return false, err
+	case !counts.known:
+		return waited >= unprovenWait, nil
+	case counts.ready == 0:
+		return true, nil
+	case counts.running >= nearlyAllHidden:
+		return false, fmt.Errorf("SQS queue %s: %d jobs must wait, as SQS delivers no more while %d are in flight", q.live.name, counts.ready, counts.running)
+	}
+	// Those that a FIFO queue counts may all be behind the hidden jobs of their groups.
+	return q.fifo && counts.running > 0 && waited >= unprovenWait, nil
 }
 
-// take makes one long poll.
-func (q *Queue) take(ctx context.Context, from *store, limit int, lease, wait time.Duration) ([]*queue.Delivery, error) {
-	seconds := max(relay.Seconds(lease, maxHidden), 1)
-	asked := time.Now()
-	out, err := from.client.ReceiveMessage(ctx, &sdk.ReceiveMessageInput{
-		QueueUrl: &from.url, MaxNumberOfMessages: int32(limit),
-		VisibilityTimeout: seconds, WaitTimeSeconds: relay.Seconds(wait, maxPoll),
-		MessageAttributeNames:       []string{"All"},
-		MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
-	})
-	if err != nil {
-		return nil, from.describe(err)
+// await returns the first messages that are due, held or polled, or none once the wait is over.
+func (q *Queue) await(ctx context.Context, request queue.Request, wait time.Duration) ([]*queue.Delivery, error) {
+	end := time.Now().Add(wait)
+	var p *poll
+	var over <-chan time.Time
+	defer func() {
+		if p != nil {
+			q.leave(p)
+		}
+	}()
+	for {
+		changed := q.changed.Next()
+		if deliveries := q.handOut(nil, request.Max); len(deliveries) > 0 {
+			return deliveries, nil
+		}
+		if p == nil {
+			left, spare := max(time.Until(end), time.Second), false
+			over = nil
+			if p, spare = q.pollFor(ctx, request, left); spare {
+				over = time.After(left) // it may be a longer poll than this wait
+			}
+		}
+		select {
+		case <-changed:
+			continue
+		case <-p.done:
+		case <-over:
+			return nil, nil
+		case <-q.alive.Done():
+			return nil, queue.ErrClosed
+		case <-ctx.Done():
+			if !p.endsSoon() {
+				return nil, ctx.Err()
+			}
+		}
+
+		deliveries, err := q.handOut(p.deliveries, request.Max), p.err
+		p = nil
+		switch {
+		case len(deliveries) > 0:
+			return deliveries, nil
+		case q.closed():
+			return nil, queue.ErrClosed
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case err != nil || time.Until(end) <= pollPause:
+			return nil, err
+		case !retry.Sleep(ctx, pollPause): // a long poll may come back empty before its time
+			return nil, ctx.Err()
+		}
 	}
-	deliveries := make([]*queue.Delivery, len(out.Messages))
-	for i := range out.Messages {
-		r := &receipt{message: &out.Messages[i], from: from, ends: asked.Add(maxHidden)}
-		r.content, r.envelope = readContent(r.message)
-		deliveries[i] = q.delivery(r)
-		deliveries[i].Lease = time.Duration(seconds) * time.Second
-	}
-	return deliveries, nil
 }
 
-func (q *Queue) delivery(r *receipt) *queue.Delivery {
-	r.sent = time.Now()
-	if ms, err := strconv.ParseInt(r.system(types.MessageSystemAttributeNameSentTimestamp), 10, 64); err == nil {
-		r.sent = time.UnixMilli(ms)
+// endsSoon waits for a short poll's end, unless it hangs.
+func (p *poll) endsSoon() bool {
+	if p.idle {
+		return false
 	}
-	d := &queue.Delivery{Message: queue.Message{ID: aws.ToString(r.message.MessageId), Enqueued: r.sent}, Receipt: r}
-	d.Body, d.Headers, d.Shared = r.open()
-	d.Shared = d.Shared || q.shared
-	relay.Open(&d.Message, &r.envelope)
-	if q.fifo {
-		d.Group = groupKeyOf(r.group())
+	select {
+	case <-p.done:
+		return true
+	case <-time.After(shortPoll + time.Second):
+		return false
 	}
-
-	d.InPlace = d.Group != "" || !relay.HasRoom(&d.Message, r.room(q.settings.messageBytes)-len("&enc=")-len(r.encoding))
-	switch earlier := r.earlierReceives(); {
-	case d.InPlace:
-		d.Uncounted = earlier
-	case q.fifo && !d.NotBefore.IsZero():
-		d.LostLeases += max(earlier-1, 0) // the first served the delay; see Stays
-	default:
-		d.LostLeases += earlier
-	}
-	return d
 }

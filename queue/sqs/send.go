@@ -18,6 +18,10 @@ import (
 
 // Send implements [queue.Queue].
 func (q *Queue) Send(ctx context.Context, messages []queue.Message) []queue.Sent {
+	if !q.closed() {
+		q.rereadSettings(ctx)
+	}
+	defer q.endSilence()
 	results := q.send(ctx, messages, encodingOf)
 	for i := range messages {
 		switch err := results[i].Err; {
@@ -76,11 +80,11 @@ func (q *Queue) admit(m *queue.Message, size int) error {
 		return fmt.Errorf("%w: a job in an ordered group cannot be delayed", queue.ErrUnsupported)
 	case m.Group != "" && len(groupID(m.Group)) > maxTokenBytes:
 		return queue.Permanent(fmt.Errorf("the group key is too long: SQS allows %d ASCII characters, and fewer of others", maxTokenBytes))
-	case q.fifo && q.settings.maxReceives == 1 && time.Until(m.NotBefore) > 0:
+	case q.fifo && q.settings().maxReceives == 1 && time.Until(m.NotBefore) > 0:
 		return fmt.Errorf("%w: a delay on a FIFO queue takes two receives, so raise the maxReceiveCount of %s", queue.ErrUnsupported, q.live.name)
-	case size > q.settings.messageBytes:
+	case size > q.settings().messageBytes:
 		return fmt.Errorf("%w: it takes %d bytes with room for retries, and the SQS queue %s allows %d; use a payload store",
-			queue.ErrTooLarge, size, q.live.name, q.settings.messageBytes)
+			queue.ErrTooLarge, size, q.live.name, q.settings().messageBytes)
 	}
 	return nil
 }
@@ -116,7 +120,7 @@ func (q *Queue) maxDelay() time.Duration {
 	if q.fifo {
 		return 0
 	}
-	return min(maxDelay, q.settings.longestWait())
+	return min(maxDelay, q.settings().longestWait())
 }
 
 // Size implements [queue.Queue].

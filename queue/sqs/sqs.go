@@ -17,10 +17,12 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/internal/amazon"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/wake"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -41,7 +43,9 @@ const (
 const (
 	fifoSuffix = ".fifo"
 	deadSuffix = "-dead"
-	// emptyWait is long enough for a long poll to have asked all of the service's servers.
+	// maxCalls is how many calls of one kind are made at once.
+	maxCalls = 32
+	// emptyWait is the shortest wait after which a receive confirms that the queue is empty.
 	emptyWait = 2 * time.Second
 )
 
@@ -53,19 +57,28 @@ var (
 
 // Queue is an SQS queue with its dead-letter queue. It implements [queue.Queue] and [queue.Admin].
 type Queue struct {
-	live, dead *store
-	// settings are the queue's own, as they were at Open.
-	settings  settings
+	live      *store
+	setup     atomic.Pointer[setup]
+	counts    counts
 	fifo      bool
 	poll      time.Duration
 	shared    bool
 	log       *slog.Logger
+	opened    time.Time
 	closeIdle func()
 
-	// mu orders the start of a poll against Close.
-	mu      sync.Mutex
-	closing chan struct{}
-	polls   sync.WaitGroup
+	// alive ends with Close, which then waits for work: the receives, the polls and the tending.
+	alive context.Context
+	end   context.CancelFunc
+	work  sync.WaitGroup
+	// changed wakes the receives when a held job may have become ready.
+	changed wake.Signal
+
+	mu               sync.Mutex
+	polls            polls
+	lines            []*line
+	tending, copying bool
+	rereadAt         time.Time
 }
 
 var (
@@ -78,7 +91,7 @@ var (
 // up and may be another account's; then nothing is created.
 func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 	options = cmp.Or(options, &Options{})
-	q := &Queue{live: &store{name: name}, poll: cmp.Or(options.Poll, defaultPoll), shared: options.Shared, closing: make(chan struct{})}
+	q := &Queue{live: &store{name: name}, poll: cmp.Or(options.Poll, maxPoll), shared: options.Shared}
 	var region string
 	if address, err := url.Parse(name); err == nil && (address.Scheme == "https" || address.Scheme == "http") {
 		q.live.name, q.live.url = path.Base(address.Path), address.Scheme+"://"+address.Host+path.Clean(address.Path)
@@ -87,6 +100,7 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 		}
 	}
 	q.log = cmp.Or(options.Logger, slog.Default()).With("queue", q.live.name)
+	q.counts = counts{state: options.State, log: q.log, remembered: map[string]tally{}}
 	q.fifo = strings.HasSuffix(q.live.name, fifoSuffix)
 	if len(q.live.name) > maxNameBytes || !legalName.MatchString(q.live.name) {
 		return nil, queue.Permanent(fmt.Errorf(
@@ -98,7 +112,7 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 
 	var err error
 	if q.live.client, q.closeIdle, err = options.connect(ctx); err != nil {
-		return nil, queue.Permanent(err)
+		return nil, err
 	}
 	// SQS ignores the URL's host, and would use a queue of the same name in the client's region.
 	if set := q.live.client.Options().Region; region != "" && region != set {
@@ -109,19 +123,21 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 		q.closeIdle()
 		return nil, err
 	}
+	q.opened, q.rereadAt = time.Now(), time.Now().Add(time.Second)
+	q.alive, q.end = context.WithCancel(context.Background())
 	return q, nil
 }
 
 // find learns the queue's address and settings, and where its dead letters go.
 func (q *Queue) find(ctx context.Context, mustExist bool) error {
-	byName := q.live.url == ""
-	deadName := q.deadName()
+	q.live.creatable = q.live.url == ""
 	var errLongName error
-	if len(deadName) > maxNameBytes {
+	if len(q.deadName()) > maxNameBytes {
 		errLongName = queue.Permanent(fmt.Errorf(
 			"the SQS queue name %s leaves no room for %s: shorten it, or give the queue a redrive policy", q.live.name, deadSuffix))
 	}
 
+	var found settings
 	err := retry.Do(ctx, func(ctx context.Context) (err error) {
 		defer func() { err = amazon.AtStart(err) }()
 		if q.live.url == "" {
@@ -135,7 +151,7 @@ func (q *Queue) find(ctx context.Context, mustExist bool) error {
 				return err
 			}
 		}
-		if q.settings, err = q.live.settings(ctx); denied(err) {
+		if found, err = q.live.settings(ctx); denied(err) {
 			return nil // a producer has no need of them
 		}
 		return err
@@ -145,14 +161,10 @@ func (q *Queue) find(ctx context.Context, mustExist bool) error {
 		return fmt.Errorf("SQS queue %s: %w in the region %s", q.live.name, queue.ErrNoQueue, q.live.client.Options().Region)
 	case err != nil:
 		return err
-	case q.settings.redriveTarget == "" && q.settings.known && errLongName != nil:
+	case found.redriveTarget == "" && found.known && errLongName != nil:
 		return errLongName
 	}
-
-	// A redrive target is always in the same account and region.
-	q.dead = &store{client: q.live.client, name: cmp.Or(q.settings.redriveTarget, deadName)}
-	q.dead.url = strings.TrimSuffix(q.live.url, q.live.name) + q.dead.name
-	q.dead.creatable = byName && q.settings.redriveTarget == ""
+	q.adopt(found)
 	return nil
 }
 
@@ -167,40 +179,41 @@ func (q *Queue) deadName() string {
 // Limits implements [queue.Queue].
 func (q *Queue) Limits() queue.Limits {
 	return queue.Limits{
-		MessageBytes: q.settings.messageBytes, BatchBytes: maxBytes,
+		MessageBytes: q.settings().messageBytes, BatchBytes: maxBytes,
 		SendBatch: maxBatch, ReceiveBatch: q.receiveBatch(), SettleBatch: maxBatch,
-		Receivers: 32, Calls: 32,
+		Receivers: maxCalls, Calls: maxCalls,
 		MaxWait: q.poll, EmptyWait: emptyWait,
 	}
 }
 
-// receiveBatch is one on a FIFO queue, which would fill a batch from a single group. Handing the
-// later jobs back would spend deliveries, which are a grouped job's failure budget.
 func (q *Queue) receiveBatch() int {
-	if q.fifo {
+	if q.fifo && !q.settings().batchesGroups() {
 		return 1
 	}
 	return maxBatch
 }
 
-// Close implements [queue.Queue]. It waits for the polls under way, at most about Options.Poll,
-// and hands back what they take.
+// Close implements [queue.Queue]. It waits up to 4 s for the polls under way, and hands back every
+// message that no caller has.
 func (q *Queue) Close() error {
 	q.mu.Lock()
-	if !q.closed() {
-		close(q.closing)
-	}
+	q.end()
 	q.mu.Unlock()
-	q.polls.Wait()
+	q.work.Wait()
+	q.giveBack(q.letGo())
 	q.closeIdle()
 	return nil
 }
 
-func (q *Queue) closed() bool {
-	select {
-	case <-q.closing:
-		return true
-	default:
+func (q *Queue) closed() bool { return q.alive.Err() != nil }
+
+// enter adds the caller to the work that Close waits for, unless the queue is closed.
+func (q *Queue) enter() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed() {
 		return false
 	}
+	q.work.Add(1)
+	return true
 }

@@ -1,7 +1,6 @@
 package sqs
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"net/http"
@@ -60,7 +59,7 @@ func TestHeadersThatSQSWouldRefuseTravelInTheEnvelope(t *testing.T) {
 	f.send(q, queue.Message{Body: []byte(hello), Headers: headers})
 	d := f.receive(q)
 	assert.Equal(t, headers, d.Headers)
-	assert.False(t, d.InPlace)
+	assert.False(t, receiptOf(d).inPlace)
 	attributes := raw(d).MessageAttributes
 	assert.ElementsMatch(t, strings.Fields("millrace SQSLargePayloadSize H00 H01 H02 H03 H04 H05 H06 H07"), slices.Collect(maps.Keys(attributes)))
 	assert.Equal(t, attribute("Number", "300000"), attributes["SQSLargePayloadSize"])
@@ -111,8 +110,7 @@ func TestForeignMessageWithoutRoomIsNeverChanged(t *testing.T) {
 			f.put(c.body, c.attributes)
 			f.settle(q, queue.Settlement{Delivery: f.receive(q), Action: queue.Release, History: queue.History{Failures: 1}})
 			d := f.receive(q)
-			assert.True(t, d.InPlace)
-			assert.Equal(t, 1, d.Uncounted)
+			assert.Equal(t, queue.History{Failures: 1}, d.History)
 
 			f.settle(q, bury(d))
 			f.redriveOne(q)
@@ -236,12 +234,12 @@ func TestTokenThatExpiresOnItsWayIsAPassingFault(t *testing.T) {
 	})
 	q := f.openAt(endpoint)
 	f.put(hello, nil)
-	ack := queue.Settlement{Delivery: f.receive(q), Action: queue.Ack}
+	done := ack(f.receive(q))
 	expire.Store(true)
-	err := f.try(q, ack)
+	err := f.try(q, done)
 	require.ErrorContains(t, err, "expired")
 	assert.False(t, queue.IsPermanent(err), "an acknowledgement that is given up runs its job twice")
-	f.settle(q, ack)
+	f.settle(q, done)
 
 	expire.Store(true)
 	_, err = Open(t.Context(), f.name, &Options{Config: configFor(endpoint)})
@@ -304,7 +302,7 @@ func TestNoLeasePassesTwelveHours(t *testing.T) {
 	f.send(q, queue.Message{Body: []byte(hello), Group: "a"})
 	f.settle(q, queue.Settlement{Delivery: f.receive(q), Action: queue.Release, Delay: 48 * time.Hour})
 	assert.InDelta(t, 42_900, hidden(), 240)
-	assert.Contains(t, f.log.String(), "come back early")
+	assert.Contains(t, f.log.String(), "may run early")
 
 	f.send(q, queue.Message{Body: []byte(hello), Group: "b"})
 	d := f.receive(q)
@@ -318,31 +316,6 @@ func TestNoLeasePassesTwelveHours(t *testing.T) {
 	assert.ErrorIs(t, err, queue.ErrLeaseLost)
 	assert.ErrorContains(t, err, "12 hours")
 	assert.Contains(t, f.log.String(), "split the job")
-}
-
-func TestCancelledPollLeavesNothingHidden(t *testing.T) {
-	f := parallelFixture(t, "")
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	sent := make(chan struct{})
-	q := f.openAt(f.through(func(c *call) {
-		if c.action == "ReceiveMessage" {
-			cancel()
-			<-sent // so Receive returns while its poll is still out
-		}
-		c.forward()
-	}))
-	_, err := q.Receive(ctx, queue.Request{Max: 10, Lease: time.Hour, Wait: time.Minute})
-	assert.ErrorIs(t, err, context.Canceled)
-	id := f.send(q, queue.Message{Body: []byte(hello)})
-	close(sent)
-	require.NoError(t, q.Close())
-
-	d := f.receive(f.open())
-	assert.Equal(t, id, d.ID)
-	assert.NotEqual(t, id, *raw(d).MessageId, "the abandoned poll should have taken it")
-	assert.Zero(t, d.History)
-	assert.Zero(t, d.Uncounted)
 }
 
 func TestReceiveNeverFallsBackOnTheQueuesDefaults(t *testing.T) {

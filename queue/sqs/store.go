@@ -2,9 +2,9 @@ package sqs
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -17,26 +17,17 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
+// highThroughput lifts a FIFO queue's limit of 300 calls a second for each action.
+var highThroughput = map[string]string{"DeduplicationScope": "messageGroup", "FifoThroughputLimit": "perMessageGroupId"}
+
 // store is one queue of the service.
 type store struct {
 	client    *sdk.Client
 	name, url string
-	// creatable reports that a send may create the queue.
+	// creatable reports that the queue was given by name, and so may be created.
 	creatable bool
 	// created is when we created it, if we did.
 	created atomic.Pointer[time.Time]
-}
-
-// settings is what we use of a queue's attributes.
-type settings struct {
-	// known is false if they could not be read; then messageBytes and retention are the defaults.
-	known                   bool
-	messageBytes            int
-	retention, delay        time.Duration
-	kmsKey                  string
-	redriveTarget           string
-	maxReceives             int
-	ready, delayed, running int
 }
 
 func (s *store) lookUp(ctx context.Context) (url string, err error) {
@@ -47,7 +38,7 @@ func (s *store) lookUp(ctx context.Context) (url string, err error) {
 	if err != nil {
 		return "", s.describe(err)
 	}
-	return aws.ToString(out.QueueUrl), nil
+	return s.urlIn(out.QueueUrl)
 }
 
 // create makes the queue, with the longest retention.
@@ -55,6 +46,7 @@ func (s *store) create(ctx context.Context, kmsKey string) (url string, err erro
 	attributes := map[string]string{"MessageRetentionPeriod": strconv.Itoa(int(maxRetention.Seconds()))}
 	if strings.HasSuffix(s.name, fifoSuffix) {
 		attributes["FifoQueue"] = "true"
+		maps.Copy(attributes, highThroughput)
 	}
 	if kmsKey != "" {
 		attributes["KmsMasterKeyId"] = kmsKey
@@ -71,7 +63,14 @@ func (s *store) create(ctx context.Context, kmsKey string) (url string, err erro
 		return "", s.describe(err)
 	}
 	s.created.Store(new(time.Now()))
-	return aws.ToString(out.QueueUrl), nil
+	return s.urlIn(out.QueueUrl)
+}
+
+func (s *store) urlIn(reply *string) (string, error) {
+	if aws.ToString(reply) == "" {
+		return "", s.incomplete("the queue's URL")
+	}
+	return *reply, nil
 }
 
 // destroy deletes the queue, if it is there.
@@ -81,40 +80,6 @@ func (s *store) destroy(ctx context.Context) error {
 		return nil
 	}
 	return s.describe(err)
-}
-
-func (s *store) settings(ctx context.Context) (settings, error) {
-	result := settings{messageBytes: maxBytes, retention: defaultRetention}
-	out, err := s.client.GetQueueAttributes(ctx, &sdk.GetQueueAttributesInput{
-		QueueUrl: &s.url, AttributeNames: []types.QueueAttributeName{types.QueueAttributeNameAll},
-	})
-	if err != nil {
-		return result, s.describe(err)
-	}
-	number := func(name string) int { return atoi(out.Attributes[name]) }
-	result.known, result.kmsKey = true, out.Attributes["KmsMasterKeyId"]
-	if size := number("MaximumMessageSize"); size > 0 {
-		result.messageBytes = min(size, maxBytes)
-	}
-	if seconds := number("MessageRetentionPeriod"); seconds > 0 {
-		result.retention = time.Duration(seconds) * time.Second
-	}
-	result.delay = time.Duration(number("DelaySeconds")) * time.Second
-	result.ready = number("ApproximateNumberOfMessages")
-	result.delayed = number("ApproximateNumberOfMessagesDelayed")
-	result.running = number("ApproximateNumberOfMessagesNotVisible")
-
-	if text := out.Attributes["RedrivePolicy"]; text != "" {
-		var policy struct {
-			DeadLetterTargetArn string
-			MaxReceiveCount     json.Number // written both with and without quotes
-		}
-		if err := json.Unmarshal([]byte(text), &policy); err != nil {
-			return result, queue.Permanent(fmt.Errorf("SQS queue %s: correct its redrive policy: %w", s.name, err))
-		}
-		result.redriveTarget, result.maxReceives = nameInARN(policy.DeadLetterTargetArn), atoi(policy.MaxReceiveCount.String())
-	}
-	return result, nil
 }
 
 func nameInARN(arn string) string { return arn[strings.LastIndexByte(arn, ':')+1:] }
