@@ -33,7 +33,7 @@ func (v value) want(what string) error {
 	return v.errorf("must be %s, not %.40q", what, v.node.Value)
 }
 
-// mistakesIn lists what readers have joined, all of which they made with errorf.
+// mistakesIn lists what readers have joined.
 func mistakesIn(err error) (found []*mistake) {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, err := range joined.Unwrap() {
@@ -41,6 +41,8 @@ func mistakesIn(err error) (found []*mistake) {
 		}
 	} else if m, ok := errors.AsType[*mistake](err); ok {
 		found = append(found, m)
+	} else if err != nil {
+		found = append(found, &mistake{value{source: &source{name: "config"}, node: &yaml.Node{}}, err})
 	}
 	return found
 }
