@@ -1,7 +1,6 @@
 package azqueue
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,13 +11,9 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2/queueerror"
 
 	"github.com/millrace/millrace/internal/azure"
-	"github.com/millrace/millrace/internal/envelope"
-	"github.com/millrace/millrace/internal/relay"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/queue"
 )
-
-const externalReason = "put in the poison queue by another program, or too large to carry its reason"
 
 // clearTimeout outlasts the 30 s after which the service itself ends a call, and says so.
 const clearTimeout = time.Minute
@@ -30,11 +25,8 @@ func (q *Queue) Counts(ctx context.Context) (queue.Counts, error) {
 	if err != nil {
 		return queue.Counts{}, err
 	}
-	dead, err := q.count(ctx, q.poison)
-	switch {
-	case missing(err):
-		dead = new(0)
-	case err != nil && !azure.Denied(err):
+	dead, err := q.countDead(ctx)
+	if err != nil {
 		return queue.Counts{}, err
 	}
 	return queue.Counts{Ready: ready, Dead: dead}, nil
@@ -108,27 +100,6 @@ func (q *Queue) Delete(ctx context.Context) error {
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
-}
-
-// WalkDead implements [queue.Admin]. The letters are hidden from other walks while it runs.
-func (q *Queue) WalkDead(ctx context.Context, filter queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate) (int, error) {
-	if q.closed.Load() {
-		return 0, queue.ErrClosed
-	}
-	return relay.Walk(ctx, steps{q}, q.receiveDead, filter, visit)
-}
-
-func (q *Queue) receiveDead(ctx context.Context) ([]relay.Letter, error) {
-	deliveries, err := q.poison.dequeue(ctx, maxReceive, relay.WalkLease)
-	if missing(err) {
-		return nil, nil
-	}
-	letters := make([]relay.Letter, len(deliveries))
-	for i, d := range deliveries {
-		r := receiptOf(d)
-		letters[i] = relay.NewLetter(d, cmp.Or(r.envelope, &envelope.Envelope{}), r.id, externalReason, r.inserted)
-	}
-	return letters, q.poison.describe(err)
 }
 
 // Check looks for what could lose jobs or keep them from being dead-lettered. It changes nothing.

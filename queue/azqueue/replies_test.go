@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -44,7 +45,7 @@ func TestReplyWithNoListIsNotAnEmptyQueue(t *testing.T) {
 		f.put(f.poison, hello)
 		var garbled atomic.Bool
 		q := f.openThrough(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-			if garbled.Swap(false) {
+			if strings.HasSuffix(r.URL.Path, "/messages") && garbled.Swap(false) {
 				_, _ = io.WriteString(w, body)
 				return
 			}
@@ -192,4 +193,36 @@ func TestPurgeOutwaitsTheServicesOwnTimeout(t *testing.T) {
 		defer q.Close()
 		assert.NoError(t, q.Purge(t.Context()))
 	})
+}
+
+func TestWalkSaysWhatAnotherWalkHides(t *testing.T) {
+	f := parallelFixture(t)
+	q := f.open()
+	for range 3 {
+		f.put(f.poison, hello)
+	}
+	_, err := q.poison.dequeue(t.Context(), 2, time.Hour) // as another listing does
+	require.NoError(t, err)
+	visible := *f.peekFirst(f.poison).MessageID
+
+	moved, err := queue.Redrive(t.Context(), q, queue.DeadFilter{IDs: []string{visible, "absent"}})
+	assert.Equal(t, 1, moved)
+	require.ErrorContains(t, err, "about 2 dead letters")
+
+	f.put(f.poison, hello)
+	moved, err = queue.Redrive(t.Context(), q, queue.DeadFilter{IDs: []string{*f.peekFirst(f.poison).MessageID}})
+	require.NoError(t, err, "it found all that it looked for")
+	assert.Equal(t, 1, moved)
+}
+
+func TestWalkNeedsNoRightToCount(t *testing.T) {
+	f := parallelFixture(t)
+	f.put(f.poison, hello)
+	f.redriveOne(f.openThrough(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if r.URL.Query().Get("comp") == "metadata" {
+			refuse(w, http.StatusForbidden, "AuthorizationPermissionMismatch")
+			return
+		}
+		server.ServeHTTP(w, r)
+	}))
 }
