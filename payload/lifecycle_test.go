@@ -54,7 +54,9 @@ func TestTheAzureRecipeFreesVersionsAndKeepsState(t *testing.T) {
 		Rules []struct {
 			Definition struct {
 				Filters struct{ BlobTypes, PrefixMatch []string }
-				Actions struct{ BaseBlob, Version struct{ Delete map[string]int } }
+				Actions struct {
+					BaseBlob, Version struct{ Delete map[string]int }
+				}
 			}
 		}
 	}](t, `{"rules"`)

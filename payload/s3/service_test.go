@@ -150,7 +150,7 @@ func TestABucketWithObjectLockTakesPayloadsAndState(t *testing.T) {
 
 func TestADirectoryBucketGetsNoMD5(t *testing.T) {
 	sums := make(chan []string, 1)
-	endpoint := testserver.Intercept(t, testserver.S3(t), func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+	endpoint := testserver.Intercept(t, testserver.S3(t), func(_ http.ResponseWriter, r *http.Request, _ http.Handler) {
 		if r.Method == http.MethodPut {
 			sums <- []string{r.Header.Get("Content-MD5"), r.Header.Get("x-amz-checksum-crc32")}
 		}
