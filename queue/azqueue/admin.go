@@ -26,7 +26,7 @@ func (q *Queue) Counts(ctx context.Context) (queue.Counts, error) {
 		return queue.Counts{}, err
 	}
 	dead, err := q.countDead(ctx)
-	if err != nil {
+	if err != nil && !azure.Denied(err) {
 		return queue.Counts{}, err
 	}
 	return queue.Counts{Ready: ready, Dead: dead}, nil

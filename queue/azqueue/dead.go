@@ -3,8 +3,6 @@ package azqueue
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"slices"
 
 	"github.com/millrace/millrace/internal/azure"
 	"github.com/millrace/millrace/internal/envelope"
@@ -17,41 +15,25 @@ const externalReason = "put in the poison queue by another program, or too large
 // WalkDead implements [queue.Admin]. The letters are hidden from other walks while it runs. A walk
 // that misses some for that reason ends with an error, if the credential may count them.
 func (q *Queue) WalkDead(ctx context.Context, filter queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate) (int, error) {
-	before, err := q.countDead(ctx)
-	if err != nil {
-		return 0, err
+	if q.closed.Load() {
+		return 0, queue.ErrClosed
 	}
-	seen, found, exhausted := map[string]bool{}, map[string]bool{}, false
-	receive := func(ctx context.Context) ([]relay.Letter, error) {
-		letters, err := q.receiveDead(ctx)
-		for _, letter := range letters {
-			seen[letter.Key], found[letter.ID] = true, true
-		}
-		exhausted = len(letters) == 0
-		return letters, err
-	}
-	done, err := relay.Walk(ctx, steps{q}, receive, filter, visit)
-	foundAll := len(filter.IDs) > 0 && !slices.ContainsFunc(filter.IDs, func(id string) bool { return !found[id] })
-	if err != nil || !exhausted || foundAll || len(seen) >= value(before) {
-		return done, err
-	}
-
-	// The second count leaves out the letters that someone else has removed meanwhile.
-	after, err := q.countDead(ctx)
-	if missed := min(*before, value(after)+done) - len(seen); err == nil && missed > 0 {
-		err = fmt.Errorf("about %d dead letters in %s were out of reach, as when another listing has them hidden: try again in a minute", missed, q.poison.name)
-	}
-	return done, err
+	return relay.Walk(ctx, steps{q}, q.receiveDead, filter, visit)
 }
 
-// countDead includes hidden letters. It is nil if the credential may not count them.
+// CountDead implements [relay.Counter].
+func (q steps) CountDead(ctx context.Context) (int, error) {
+	count, err := q.countDead(ctx)
+	if err == nil && count == nil {
+		err = queue.Permanent(azure.ErrIncomplete) // the walk goes on without a count
+	}
+	return value(count), err
+}
+
 func (q *Queue) countDead(ctx context.Context) (*int, error) {
 	count, err := q.count(ctx, q.poison)
-	switch {
-	case missing(err):
+	if missing(err) {
 		return new(0), nil
-	case azure.Denied(err):
-		return nil, nil
 	}
 	return count, err
 }

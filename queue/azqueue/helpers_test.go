@@ -108,11 +108,6 @@ func (f *fixture) put(client *sdk.QueueClient, text string, lifetime ...int32) {
 func (f *fixture) only(client *sdk.QueueClient) *sdk.PeekedMessage {
 	f.Helper()
 	require.Equal(f, 1, f.count(client))
-	return f.peekFirst(client)
-}
-
-func (f *fixture) peekFirst(client *sdk.QueueClient) *sdk.PeekedMessage {
-	f.Helper()
 	response, err := client.PeekMessage(f.Context(), nil)
 	require.NoError(f, err)
 	require.Len(f, response.Messages, 1)

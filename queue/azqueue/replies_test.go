@@ -195,24 +195,20 @@ func TestPurgeOutwaitsTheServicesOwnTimeout(t *testing.T) {
 	})
 }
 
-func TestWalkSaysWhatAnotherWalkHides(t *testing.T) {
+func TestWalkWaitsForLettersThatAnotherWalkHides(t *testing.T) {
 	f := parallelFixture(t)
-	q := f.open()
-	for range 3 {
-		f.put(f.poison, hello)
-	}
-	_, err := q.poison.dequeue(t.Context(), 2, time.Hour) // as another listing does
-	require.NoError(t, err)
-	visible := *f.peekFirst(f.poison).MessageID
-
-	moved, err := queue.Redrive(t.Context(), q, queue.DeadFilter{IDs: []string{visible, "absent"}})
-	assert.Equal(t, 1, moved)
-	require.ErrorContains(t, err, "about 2 dead letters")
-
 	f.put(f.poison, hello)
-	moved, err = queue.Redrive(t.Context(), q, queue.DeadFilter{IDs: []string{*f.peekFirst(f.poison).MessageID}})
-	require.NoError(t, err, "it found all that it looked for")
-	assert.Equal(t, 1, moved)
+	other := f.open()
+	held, err := other.receiveDead(t.Context())
+	require.NoError(t, err)
+
+	var receives atomic.Int32
+	f.redriveOne(f.openThrough(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if r.URL.Query().Has("numofmessages") && receives.Add(1) == 2 {
+			assert.NoError(t, steps{other}.Hide(t.Context(), []queue.Settlement{{Delivery: held[0].Delivery}})[0])
+		}
+		server.ServeHTTP(w, r)
+	}))
 }
 
 func TestWalkNeedsNoRightToCount(t *testing.T) {
