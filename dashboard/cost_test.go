@@ -100,7 +100,7 @@ func TestCloudRequestsAreBounded(t *testing.T) {
 	for _, row := range get[letterList](t, d, "/letters?queue=q").Letters {
 		assert.Equal(t, "properties", get[letterDetail](t, d, letterAddress(row.Key)).Body.Form)
 	}
-	assert.EqualValues(t, 3+letters, requests.Swap(0), "three receives, and a release for each letter")
+	assert.EqualValues(t, 5+letters, requests.Swap(0), "two counts, three receives, and a release for each letter")
 
 	start := time.Now()
 	watch(t, d, 2, "/state", "/state", "/running", "/schedules")
