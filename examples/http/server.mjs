@@ -10,9 +10,10 @@ function signed(headers, body) {
   const { "webhook-id": id, "webhook-timestamp": timestamp } = headers;
   const mac = createHmac("sha256", key).update(`${id}.${timestamp}.`).update(body);
   const wanted = Buffer.from(`v1,${mac.digest("base64")}`);
-  const given = Buffer.from(headers["webhook-signature"] ?? "");
+  // There are several while one secret replaces another.
+  const given = (headers["webhook-signature"] ?? "").split(" ").map((signature) => Buffer.from(signature));
   const recent = Math.abs(Date.now() / 1000 - timestamp) < 300;
-  return recent && given.length === wanted.length && timingSafeEqual(given, wanted);
+  return recent && given.some((one) => one.length === wanted.length && timingSafeEqual(one, wanted));
 }
 
 async function notify(request) {

@@ -45,7 +45,7 @@ func FuzzLoad(f *testing.F) {
 		require.NotEmpty(t, c.Queues)
 		o := &c.Consumer
 		require.True(t, o.Lease == 0 || o.Lease >= time.Second && o.Lease <= 12*time.Hour)
-		require.GreaterOrEqual(t, min(int64(o.Concurrency), int64(o.MaxJobBytes), int64(o.Timeout), int64(o.DrainTimeout)), int64(0))
+		require.GreaterOrEqual(t, min(int64(o.Concurrency), int64(o.MaxJobBytes), int64(o.Timeout), int64(c.DrainTimeout)), int64(0))
 		for _, count := range []int{1, 2, 100, 1 << 30} {
 			for _, rule := range []behavior.Behavior{o.BadMessage, o.UnknownJob, o.FailedJob} {
 				if rule != nil {
