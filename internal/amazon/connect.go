@@ -32,7 +32,8 @@ func fromEnv(ctx context.Context) (*aws.Config, error) {
 }
 
 // Config returns cfg, or the SDK's usual settings for nil, once it has a region and yields
-// credentials. Its error is [queue.Permanent], unless the source of the credentials is down.
+// credentials. Its error is [queue.Permanent], unless the source of the credentials is down. Then
+// it returns the settings too, for a caller that can start without an answer.
 func Config(ctx context.Context, cfg *aws.Config) (_ *aws.Config, err error) {
 	if cfg == nil {
 		if cfg, err = fromEnv(ctx); err != nil {
@@ -55,10 +56,10 @@ func Config(ctx context.Context, cfg *aws.Config) (_ *aws.Config, err error) {
 		}
 		return queue.Permanent(fmt.Errorf("found no AWS credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY: %w", oneLine(err)))
 	})
-	if err != nil {
+	if queue.IsPermanent(err) {
 		return nil, err
 	}
-	return cfg, nil
+	return cfg, err
 }
 
 // Pool replaces the SDK's standard HTTP client with one that keeps more connections, and can close

@@ -70,7 +70,8 @@ func TestPassingFaultOfSTSIsWaitedFor(t *testing.T) {
 
 			ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 			defer cancel()
-			_, err = Config(ctx, assumingARole(t, fault))
+			cfg, err := Config(ctx, assumingARole(t, fault))
+			assert.NotNil(t, cfg)
 			require.ErrorContains(t, err, "is failing")
 			assert.False(t, queue.IsPermanent(err), "a worker goes on waiting")
 		})

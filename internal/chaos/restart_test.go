@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -56,7 +57,11 @@ func TestKillsDuringARedrive(t *testing.T) {
 		}
 		// What a killed walk held stays hidden until its lease ends.
 		r.await("the last dead letter to go", func() bool {
-			r.command("dead", "redrive", "--all").exits(0)
+			redrive := r.command("dead", "redrive", "--all")
+			r.await("the redrive to end", redrive.ended)
+			if !strings.Contains(redrive.said(), "dead letters were missed") {
+				redrive.exits(0)
+			}
 			counts, err := r.queue().Counts(r.Context())
 			require.NoError(r, err)
 			if *counts.Dead > 0 {

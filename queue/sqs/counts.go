@@ -2,8 +2,6 @@ package sqs
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -14,11 +12,6 @@ import (
 )
 
 const (
-	// countsPrefix starts the keys in the state. It is stored data.
-	countsPrefix = "sqs-counts-"
-	// stateTimeout bounds each use of the state, and stateRest is how long it is left alone after
-	// one that took so long.
-	stateTimeout, stateRest = 2 * time.Second, 10 * time.Second
 	// maxRemembered bounds the counts in memory.
 	maxRemembered = 10_000
 	// fatalLosses is the number of lost leases at which a consumer buries a job.
@@ -34,14 +27,6 @@ type tally struct {
 	Receives int
 }
 
-// storedCounts is what a receipt knows of its entry in the state.
-type storedCounts struct {
-	tally
-	version string
-	// unread reports that there may be an entry, which could not be read.
-	unread bool
-}
-
 // counts keeps the tallies of the messages that wait in place: in memory, and in the state if
 // there is one. A fault of the state costs only the exactness of a count.
 type counts struct {
@@ -53,8 +38,6 @@ type counts struct {
 	mu         sync.Mutex
 	remembered map[string]tally
 }
-
-func countsKey(r *receipt) string { return countsPrefix + digest(*r.message.MessageId)[:32] }
 
 // restore gives each message that has been delivered before its History. Where nothing can be
 // stored, a job is taken to kill its worker once limit deliveries are unaccounted for.
@@ -78,7 +61,7 @@ func (c *counts) restoreOne(ctx context.Context, d *queue.Delivery, limit int) {
 	}
 	r.stored.unread = true
 	read := c.use(ctx, func(ctx context.Context) error { return c.read(ctx, r) })
-	if r.stored.Receives > t.Receives {
+	if r.stored.version != "" && r.stored.Receives >= t.Receives {
 		t = r.stored.tally
 	}
 	if t.Due != 0 {
@@ -104,11 +87,14 @@ func (c *counts) restoreOne(ctx context.Context, d *queue.Delivery, limit int) {
 	d.LostLeases, d.Bounces = d.LostLeases+lost, d.Bounces+unaccounted-lost
 }
 
-// save records a release. One that changes only the time is stored only if the job is handed back.
+// save records a release.
 func (c *counts) save(ctx context.Context, s *queue.Settlement, held bool) {
 	r := receiptOf(s.Delivery)
 	t := tally{History: s.History, Receives: r.earlierReceives() + 1}
-	if !held && s.Delay > r.hideable() {
+	switch {
+	case held && r.earlierReceives() == 0:
+		t.Receives = 0 // so that a wait needs no write; a death during it counts as one lost lease
+	case !held && s.Delay > r.hideable():
 		t.Due = dueAfter(s.Delay).UnixMilli() // SQS will bring it back early
 	}
 	c.mu.Lock()
@@ -125,6 +111,18 @@ func (c *counts) save(ctx context.Context, s *queue.Settlement, held bool) {
 	}
 }
 
+// resume stores that the deliveries of held jobs can be lost again, as they are about to run.
+func (c *counts) resume(ctx context.Context, batch []*queue.Delivery) {
+	var calls sync.WaitGroup
+	for _, d := range batch {
+		if r := receiptOf(d); r.stored.Receives > r.earlierReceives() {
+			t := tally{History: d.History, Receives: r.earlierReceives()}
+			calls.Go(func() { c.use(ctx, func(ctx context.Context) error { return c.write(ctx, r, t) }) })
+		}
+	}
+	calls.Wait()
+}
+
 // forget deletes the tally of a message that is gone.
 func (c *counts) forget(ctx context.Context, r *receipt) {
 	c.mu.Lock()
@@ -133,82 +131,4 @@ func (c *counts) forget(ctx context.Context, r *receipt) {
 	if r.stored.version != "" || r.stored.unread {
 		c.use(ctx, func(ctx context.Context) error { return c.swap(ctx, r, nil) })
 	}
-}
-
-// forgetAll deletes every tally in the state.
-func (c *counts) forgetAll(ctx context.Context) {
-	if c.state == nil {
-		return
-	}
-	for key, err := range c.state.Keys(ctx, countsPrefix) {
-		if !c.use(ctx, func(ctx context.Context) error {
-			var entry state.Entry
-			if err == nil {
-				entry, err = c.state.Get(ctx, key)
-			}
-			if err == nil {
-				_, err = c.state.Swap(ctx, key, entry.Version, nil)
-			}
-			return err
-		}) {
-			return
-		}
-	}
-}
-
-func (c *counts) read(ctx context.Context, r *receipt) error {
-	entry, err := c.state.Get(ctx, countsKey(r))
-	if err != nil {
-		return err
-	}
-	r.stored = storedCounts{version: entry.Version}
-	_ = json.Unmarshal(entry.Value, &r.stored.tally) // a value that is not a tally counts as none
-	return nil
-}
-
-func (c *counts) write(ctx context.Context, r *receipt, t tally) error {
-	value, err := json.Marshal(t)
-	if err == nil {
-		err = c.swap(ctx, r, value)
-	}
-	if err == nil {
-		r.stored.tally = t
-	}
-	return err
-}
-
-// swap replaces the entry, unless it is of a later delivery than r.
-func (c *counts) swap(ctx context.Context, r *receipt, value []byte) error {
-	for {
-		if r.stored.unread {
-			if err := c.read(ctx, r); err != nil {
-				return err
-			}
-		}
-		if r.stored.Receives > r.earlierReceives()+1 || value == nil && r.stored.version == "" {
-			return nil
-		}
-		version, err := c.state.Swap(ctx, countsKey(r), r.stored.version, value)
-		r.stored.version, r.stored.unread = version, err != nil
-		if !errors.Is(err, state.ErrConflict) || ctx.Err() != nil {
-			return err
-		}
-	}
-}
-
-// use calls the state, if there is one, and reports whether that worked.
-func (c *counts) use(ctx context.Context, call func(context.Context) error) bool {
-	if until := c.restUntil.Load(); c.state == nil || until != nil && time.Now().Before(*until) {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, stateTimeout)
-	defer cancel()
-	err := call(ctx)
-	if err != nil && ctx.Err() != nil {
-		c.restUntil.Store(new(time.Now().Add(stateRest)))
-	}
-	if wasFailing := c.failing.Swap(err != nil); err != nil && !wasFailing {
-		c.log.Warn("the state is failing, so a job that waits in place may get more tries than its budget", "error", err)
-	}
-	return err == nil
 }

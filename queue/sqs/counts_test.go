@@ -73,10 +73,13 @@ func (f *fixture) runOne(answer error) (attempt int) {
 }
 
 // die is a worker process that receives a batch and is killed. Its leases end at once.
+// A limit makes the job wait once before it runs.
 func (f *fixture) die() *queue.Delivery {
 	f.Helper()
 	q := f.open()
 	d := f.receiveBatch(q, time.Hour)
+	f.settle(q, queue.Settlement{Delivery: d, Action: queue.Bounce, History: d.History})
+	d = f.receiveBatch(q, time.Hour)
 	for _, s := range append(q.letGo(), ack(d)) {
 		_, err := f.client.ChangeMessageVisibility(f.Context(), &sdk.ChangeMessageVisibilityInput{QueueUrl: &q.live.url, ReceiptHandle: raw(s.Delivery).ReceiptHandle})
 		require.NoError(f, err)
@@ -98,7 +101,7 @@ func TestStateKeepsTheExactBudgetThroughRestarts(t *testing.T) {
 	f.requireNoCounts()
 }
 
-func TestJobThatSucceedsAtOnceTouchesNoState(t *testing.T) {
+func TestJobThatNeverFailsTouchesNoState(t *testing.T) {
 	f := parallelFixture(t, ".fifo")
 	f.state = gatedState{newState(t), func(context.Context) error {
 		t.Error("the state was called")
@@ -106,6 +109,7 @@ func TestJobThatSucceedsAtOnceTouchesNoState(t *testing.T) {
 	}}
 	q := f.open()
 	for range f.sendGroup(q, "g", 3) {
+		f.settle(q, queue.Settlement{Delivery: f.receiveBatch(q, time.Hour), Action: queue.Release})
 		f.settle(q, ack(f.receiveBatch(q, time.Hour)))
 	}
 }

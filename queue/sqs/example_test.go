@@ -3,10 +3,10 @@ package sqs_test
 import (
 	"context"
 	"log"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/config"
 
+	"github.com/millrace/millrace/payload/s3"
 	"github.com/millrace/millrace/queue/sqs"
 )
 
@@ -27,7 +27,11 @@ func ExampleOpen_fifo() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	q, err := sqs.Open(ctx, "orders.fifo", &sqs.Options{Config: &cfg, Poll: 20 * time.Second})
+	store, err := s3.Open(ctx, "my-bucket", &s3.Options{Config: &cfg})
+	if err != nil {
+		log.Fatal(err)
+	}
+	q, err := sqs.Open(ctx, "orders.fifo", &sqs.Options{Config: &cfg, State: store.State("orders.fifo")})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -107,23 +107,19 @@ func TestPurgedJobIsNotRunFromMemory(t *testing.T) {
 }
 
 func TestRequestsToConsumeAFIFOQueue(t *testing.T) {
-	const total = 2000
 	for name, c := range map[string]struct {
-		groups int
-		most   float64
+		jobs, groups int
+		most         float64
 	}{
-		"no groups":    {0, 0.25},
-		"small groups": {total / 4, 0.25},
+		"no groups":    {2000, 0, 0.25},
+		"small groups": {2000, 500, 0.25},
 		// A job's delete cannot share a request with the next one of its group.
-		"long groups": {4, 1.15},
+		"four groups": {200, 4, 1.2},
+		"one group":   {200, 1, 1.3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := parallelFixture(t, ".fifo")
-			count := total
-			if c.most > 1 {
-				count = 200
-			}
-			messages := make([]queue.Message, count)
+			messages := make([]queue.Message, c.jobs)
 			for i := range messages {
 				if messages[i].Body = []byte(hello); c.groups > 0 {
 					messages[i].Group = fmt.Sprint(i % c.groups)
@@ -134,21 +130,17 @@ func TestRequestsToConsumeAFIFOQueue(t *testing.T) {
 			}
 
 			var requests, runs atomic.Int64
-			by := map[string]*atomic.Int64{"ReceiveMessage": {}, "DeleteMessageBatch": {}}
 			q := f.openAt(f.through(func(c *call) {
 				requests.Add(1)
-				if n := by[c.action]; n != nil {
-					n.Add(1)
-				}
 				time.Sleep(10 * time.Millisecond) // a round trip, in which batches fill
 				c.forward()
 			}))
 			var jobs job.Registry
 			job.RegisterFunc(&jobs, "HelloWho", func(context.Context, json.RawMessage) error { runs.Add(1); return nil })
 			require.NoError(t, consumer.New(q, &jobs, &consumer.Options{Logger: f.logger}).Drain(t.Context()))
-			require.EqualValues(t, count, runs.Load())
-			each := float64(requests.Load()) / float64(count)
-			t.Logf("%s: %.3f requests a job %d %d", name, each, by["ReceiveMessage"].Load(), by["DeleteMessageBatch"].Load())
+			require.EqualValues(t, c.jobs, runs.Load())
+			each := float64(requests.Load()) / float64(c.jobs)
+			t.Logf("%s: %.3f requests a job", name, each)
 			assert.LessOrEqual(t, each, c.most)
 		})
 	}

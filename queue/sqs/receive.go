@@ -36,6 +36,7 @@ func (q *Queue) Receive(ctx context.Context, request queue.Request) ([]*queue.De
 	for wait := min(request.Wait, q.poll); ; wait = emptyWait {
 		deliveries, err := q.await(ctx, request, wait)
 		if len(deliveries) > 0 || err != nil || wait < emptyWait {
+			q.counts.resume(context.WithoutCancel(ctx), deliveries)
 			return deliveries, err
 		}
 		if empty, err := q.confirmEmpty(ctx, time.Since(began)); empty || err != nil {
