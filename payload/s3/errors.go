@@ -50,7 +50,7 @@ func (s *Store) describe(err error) error {
 	if amazon.Expired(code) {
 		return amazon.Error(text+": "+amazon.ExpiredAdvice, err)
 	}
-	throttled := strings.HasSuffix(code, "ThrottlingException") // by KMS, with the status 400
+	throttled := strings.Contains(code, "Throttl") // by KMS or STS, with the status 400
 	switch action := deniedAction.FindStringSubmatch(err.Error()); {
 	case action != nil:
 		text += ": the credentials may not do " + action[1] + ": allow it"

@@ -8,6 +8,7 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/millrace/millrace/internal/amazon"
+	"github.com/millrace/millrace/queue"
 )
 
 // Options says how to reach S3. With neither Config nor Client, the AWS SDK's usual settings
@@ -28,12 +29,12 @@ func (o *Options) connect(ctx context.Context) (client *sdk.Client, closeIdle fu
 	closeIdle = func() {}
 	switch {
 	case o.Client != nil && o.Config != nil:
-		return nil, nil, errors.New("give an S3 client or a config, not both")
+		return nil, nil, queue.Permanent(errors.New("give an S3 client or a config, not both"))
 	case o.Client != nil:
 		return o.Client, closeIdle, nil
 	}
 	cfg, err := amazon.Config(ctx, o.Config)
-	if err != nil {
+	if cfg == nil || queue.IsPermanent(err) { // a source of credentials that is down is an outage like any other
 		return nil, nil, err
 	}
 	client = sdk.NewFromConfig(*cfg, func(options *sdk.Options) {

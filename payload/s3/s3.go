@@ -57,7 +57,7 @@ func Open(ctx context.Context, bucket string, options *Options) (*Store, error) 
 	options = cmp.Or(options, &Options{})
 	client, closeIdle, err := options.connect(ctx)
 	if err != nil {
-		return nil, queue.Permanent(err)
+		return nil, err
 	}
 	s := &Store{bucket: bucket, client: client, closeIdle: closeIdle, mustExist: options.MustExist}
 	if err := s.probe(ctx); err != nil {

@@ -17,8 +17,10 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace/millrace/internal/bubble"
 	"github.com/millrace/millrace/internal/testserver"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/payload/s3"
@@ -233,4 +235,20 @@ func TestABucketThatMustExistIsNeverCreated(t *testing.T) {
 	require.ErrorIs(t, store.Put(t.Context(), "k", nil, payload.Metadata{}), fs.ErrNotExist)
 	_, err = store.State("q").Swap(t.Context(), "key", "", []byte("v"))
 	require.ErrorIs(t, err, fs.ErrNotExist)
+}
+
+func TestASourceOfCredentialsThatIsDownIsNoRefusal(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		config := configAt("http://127.0.0.1:1") // never reached, as nothing can be signed
+		config.Credentials = aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			reply := &smithyhttp.Response{Response: &http.Response{StatusCode: http.StatusServiceUnavailable}}
+			return aws.Credentials{}, &smithyhttp.ResponseError{Response: reply, Err: errors.New("STS is down")}
+		})
+		store, err := s3.Open(t.Context(), "payloads", &s3.Options{Config: config})
+		require.NoError(t, err)
+		defer store.Close()
+		err = store.Put(t.Context(), "k", nil, payload.Metadata{})
+		require.ErrorContains(t, err, "STS is down")
+		require.False(t, queue.IsPermanent(err))
+	})
 }
