@@ -22,7 +22,7 @@ func State(ctx context.Context, store state.Store) (err error) {
 		return fmt.Errorf("writing a key: %w", err)
 	}
 	defer func() {
-		if deleteErr := claim.Open[int](store, key).Finish(ctx, func(*int) claim.Step { return claim.Delete }); deleteErr != nil {
+		if deleteErr := claim.Open[int](store, key).Finish(func(*int) claim.Step { return claim.Delete }); deleteErr != nil {
 			err = cmp.Or(err, fmt.Errorf("deleting the key %s: %w", key, deleteErr))
 		}
 	}()
