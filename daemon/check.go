@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/daemon/internal/handler"
+	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
 )
@@ -24,7 +25,8 @@ type checker interface {
 }
 
 func (a *app) checkCommand() *cobra.Command {
-	return a.command("check", "Test the config, the credentials and the queue's settings, and create nothing", func(ctx context.Context, _ []string) error {
+	var probe bool
+	cmd := a.command("check", "Test the config, the credentials and the queue's settings", func(ctx context.Context, _ []string) error {
 		a.registerJobs()
 		a.reportConfig()
 		if err := a.checkStore(ctx); err != nil {
@@ -35,12 +37,17 @@ func (a *app) checkCommand() *cobra.Command {
 				return err
 			}
 		}
+		if probe {
+			return a.probeQueues(ctx)
+		}
 		return nil
 	})
+	cmd.Flags().BoolVar(&probe, "probe", false, "also make a scratch queue beside each, try everything that a worker does on it, and remove it")
+	return cmd
 }
 
 func (a *app) report(format string, args ...any) {
-	fmt.Fprintln(a.stdout, display.Line(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(a.stdout, display.Line(redact.Passwords(fmt.Sprintf(format, args...))))
 }
 
 // reportConfig lists the jobs, and warns of what is allowed but is seldom meant.

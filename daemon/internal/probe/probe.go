@@ -20,8 +20,9 @@ import (
 // Step is one thing that is tried.
 type Step string
 
-// The steps, in their order.
+// The steps, in their order. [Queue] tries those from Send to Redrive, and [State] is Swap.
 const (
+	Create     Step = "create"
 	Send       Step = "send"
 	Run        Step = "receive and acknowledge"
 	Renewal    Step = "renewal"
@@ -29,6 +30,8 @@ const (
 	Delay      Step = "delay"
 	DeadLetter Step = "dead letter"
 	Redrive    Step = "redrive"
+	Swap       Step = "compare-and-swap"
+	Remove     Step = "remove"
 )
 
 // ErrSkipped is the result of a step that needs an earlier one, which failed.
