@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestCheckFailsForAUserWhoCannotWrite(t *testing.T) {
+func TestCheckAndRunFailForAUserWhoCannotWrite(t *testing.T) {
 	t.Parallel()
 	// The folders of t.TempDir and of the program are closed to other users.
 	dir, err := os.MkdirTemp("", "millrace")
@@ -49,8 +49,11 @@ func TestCheckFailsForAUserWhoCannotWrite(t *testing.T) {
 		{0o777, "--queue=sqlite://millrace.db?queue=new"},
 	} {
 		require.NoError(t, os.Chmod(dir, c.folder))
-		out, err := worker(reader, "check", c.flag)
-		require.EqualError(t, err, "exit status 1", "%v: %s", c, out)
-		require.Regexp(t, "worker: .*(writ|permission)", out, c)
+		// The duration ends a run that wrongly starts.
+		for _, args := range [][]string{{"check", c.flag}, {"run", "--max-duration=30s", c.flag}} {
+			out, err := worker(reader, args...)
+			require.EqualError(t, err, "exit status 1", "%v %s: %s", c, args[0], out)
+			require.Regexp(t, "worker: .*(writ|permission)", out, c)
+		}
 	}
 }

@@ -78,16 +78,29 @@ func TestACommandThatIsSignalledWithTheWorkerIsReleased(t *testing.T) {
 	}
 }
 
+func TestACommandThatCatchesTheSignalAndFailsIsReleased(t *testing.T) {
+	f := newFolder(t, strings.Replace(waits, "echo", `trap "exit 1" TERM; echo`, 1), "Wait")
+	run := f.start(f.worker("run"))
+	pid := f.awaitPID()
+	require.NoError(t, run.Process.Signal(syscall.SIGTERM))
+	f.await("log", "draining")
+	require.NoError(t, syscall.Kill(pid, syscall.SIGTERM))
+	require.NoError(t, f.wait(run))
+	require.Regexp(t, "will run again.*exit status 1", f.read("log"))
+	f.requireReleased()
+}
+
 func TestOtherEndsOfACommandAreFailures(t *testing.T) {
 	f := newFolder(t, `
 failed_job: dead-letter
 jobs:
   Alone: {exec: [sh, -c, 'kill $$']}
-  Late: {exec: [sh, -c, 'until grep -q draining log; do sleep 0.05; done; exit 1']}`, "Late", "Alone")
+  Late: {exec: [sh, -c, 'until grep -q draining log; do sleep 0.05; done; sleep 6; exit 1']}
+  Bad: {exec: [sh, -c, 'until grep -q draining log; do sleep 0.05; done; exit 65']}`, "Late", "Bad", "Alone")
 	run := f.start(f.worker("run"))
 	f.await("log", "dead-lettering.*signal: terminated")
 	f.stop(run)
-	require.Contains(t, f.read("log"), "succeeded=0 failed=2")
+	require.Contains(t, f.read("log"), "succeeded=0 failed=3")
 }
 
 // The shell dies at once, and it is its child that cleans up.

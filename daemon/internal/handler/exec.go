@@ -22,6 +22,9 @@ const (
 	exitNoRetry = 65
 	// signalSpread is how much sooner than the worker a command may get a signal meant for both.
 	signalSpread = 2 * time.Second
+	// A command that catches such a signal may exit with any code, and nothing shows that it got one.
+	// So no failure counts for signalEffect after the worker's own.
+	signalEffect = 5 * time.Second
 )
 
 // A command that the worker told to stop has one of these results, whatever its exit code.
@@ -73,8 +76,8 @@ func (e *Exec) Run(ctx context.Context, properties json.RawMessage) error {
 		return fmt.Errorf("starting the command: %w", err)
 	case cmd.ProcessState.ExitCode() == exitNoRetry:
 		return job.NoRetry(stderr.reason(err.Error(), e.Secrets))
-	case wasToldToStop(cmd.ProcessState) && e.Shutdown.beginsWithin(ctx, signalSpread):
-		e.Logger.Info("the command was signalled with the worker; its job will run again", "id", f.id)
+	case e.Shutdown.beganWithin(signalEffect), wasToldToStop(cmd.ProcessState) && e.Shutdown.beginsWithin(ctx, signalSpread):
+		e.Logger.Info("the command ended as the worker was stopping; its job will run again", "id", f.id, "error", stderr.reason(err.Error(), e.Secrets))
 		return interrupted()
 	default:
 		return stderr.reason(err.Error(), e.Secrets)

@@ -3,6 +3,7 @@ package handler
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/job"
@@ -11,7 +12,8 @@ import (
 // Shutdown tells handlers how far the worker's stop has come.
 type Shutdown struct {
 	signalled context.Context
-	over      context.Context // ends at StopCommands
+	began     atomic.Pointer[time.Time] // is set just after signalled ends
+	over      context.Context           // ends at StopCommands
 	end       context.CancelFunc
 	commands  sync.RWMutex // each running command holds it for reading
 }
@@ -20,6 +22,7 @@ type Shutdown struct {
 func NewShutdown(signalled context.Context) *Shutdown {
 	s := &Shutdown{signalled: signalled}
 	s.over, s.end = context.WithCancel(context.Background())
+	context.AfterFunc(signalled, func() { s.began.Store(new(time.Now())) })
 	return s
 }
 
@@ -32,6 +35,12 @@ func (s *Shutdown) StopCommands() {
 }
 
 func (s *Shutdown) hasBegun() bool { return s.signalled.Err() != nil }
+
+// beganWithin reports whether the worker was told to stop no longer ago than this.
+func (s *Shutdown) beganWithin(ago time.Duration) bool {
+	began := s.began.Load()
+	return s.hasBegun() && (began == nil || time.Since(*began) <= ago)
+}
 
 // beginsWithin reports whether the worker has been told to stop, or is so within the wait.
 func (s *Shutdown) beginsWithin(ctx context.Context, wait time.Duration) bool {
