@@ -17,7 +17,7 @@ func (s *shape) append(out []byte, v reflect.Value) ([]byte, error) {
 		if m.leftOut(value) {
 			continue
 		}
-		if m.dependency && s.registered.Load() && holdsInterface(value) {
+		if m.dependency && s.registered.Load() && !m.supplied.Load() && holdsInterface(value) {
 			return nil, atKey(m.name, errors.New(`no message can be read into an interface with methods: give the field a concrete type, or tag it json:"-" if it is a dependency`))
 		}
 		start := len(out)
@@ -37,9 +37,27 @@ func (m *member) leftOut(value reflect.Value) bool {
 	case !value.IsValid():
 		return true
 	case m.dependency:
-		return value.IsZero() || m.supplied.Load()
+		return value.IsZero() || m.supplied.Load() && !m.replacesDefault(value)
 	}
 	return m.hasDependency() && value.Kind() == reflect.Pointer && value.IsNil()
+}
+
+// replacesDefault reports whether value is other data than the factories put in the interface.
+// Their own may be a dependency's settings, such as a password, and has no need to travel.
+func (m *member) replacesDefault(value reflect.Value) (replaces bool) {
+	if value.Kind() != reflect.Interface || value.Elem().Kind() != reflect.Pointer {
+		return false
+	}
+	// What a factory shares may be in use, so it is known by its address and not read.
+	if _, shared := m.defaults.Load(value.Interface()); shared {
+		return false
+	}
+	for made := range m.defaults.Range {
+		if replaces = !reflect.DeepEqual(made, value.Interface()); !replaces {
+			break
+		}
+	}
+	return replaces && jobfield.PointsToData(value)
 }
 
 // append appends the field's name and value, or nothing if its tag leaves the value out.
@@ -97,7 +115,7 @@ func (s *shape) spareDependencies(out []byte, c *cursor, made reflect.Value, nul
 		if i := s.fields.index(key); i >= 0 && s.members[i].hasDependency() && isSet(s.members[i].in(made)) {
 			m = s.members[i]
 		}
-		if m != nil && (c.peek() == 'n' || m.dependency && !nullsOnly) {
+		if m != nil && (c.peek() == 'n' || m.dependency && !nullsOnly && !jobfield.PointsToData(m.in(made))) {
 			c.value()
 			continue
 		}

@@ -20,8 +20,11 @@ import (
 )
 
 type (
-	mailer struct{ Key string }
-	Tools  struct {
+	mailer struct {
+		Key    string
+		client *http.Client
+	}
+	Tools struct {
 		Out    io.Writer
 		Region string
 	}
@@ -53,7 +56,7 @@ func properties(t require.TestingT, j job.Job) string {
 }
 
 func TestAFactorysDependenciesAreNeitherSentNorChanged(t *testing.T) {
-	out, key := new(strings.Builder), &mailer{"SECRET"}
+	out, key := new(strings.Builder), &mailer{Key: "SECRET", client: new(http.Client)}
 	made := wired{
 		Tools: Tools{Out: out}, Mailer: key, Now: time.Now, Done: make(chan int), Hooks: []fmt.Stringer{key},
 		DB: new(sql.DB), Client: &http.Client{Timeout: 1}, Beside: Tools{Out: out}, Behind: &Tools{Out: out},
@@ -81,6 +84,24 @@ func TestAFactorysDependenciesAreNeitherSentNorChanged(t *testing.T) {
 	assert.ErrorContains(t, err, "not valid JSON")
 }
 
+func TestAnInterfaceThatAFactoryPointsAtDataIsAProperty(t *testing.T) {
+	type publish struct {
+		idle
+		Event fmt.Stringer
+	}
+	for _, preset := range []string{"", "SECRET"} {
+		var jobs job.Registry
+		job.RegisterFactory(&jobs, func() publish { return publish{Event: &mailer{Key: preset}} }, "T")
+		sent := properties(t, publish{Event: &mailer{Key: "order 7"}})
+		for message, want := range map[string]string{sent: "order 7", `{"Event":{"Key":"a"}}`: "a", `{"Event":null}`: preset, `{}`: preset} {
+			got, err := bindIn[publish](&jobs, message)
+			require.NoError(t, err)
+			assert.Equal(t, &mailer{Key: want}, got.Event, message)
+		}
+		assert.Equal(t, `{}`, properties(t, publish{Event: &mailer{Key: preset}}), "the factory's own value does not travel")
+	}
+}
+
 // chooser decides for itself what its interface holds.
 type chooser struct {
 	idle
@@ -96,10 +117,10 @@ func (c *chooser) UnmarshalJSON(text []byte) error {
 
 func TestAJobThatDecodesItselfKeepsItsInterfaces(t *testing.T) {
 	var jobs job.Registry
-	job.RegisterFactory(&jobs, func() chooser { return chooser{Out: io.Discard, Kind: &mailer{"default"}} }, "T")
-	got, err := bindIn[chooser](&jobs, properties(t, chooser{Kind: &mailer{"chosen"}}))
+	job.RegisterFactory(&jobs, func() chooser { return chooser{Out: io.Discard, Kind: &mailer{Key: "default"}} }, "T")
+	got, err := bindIn[chooser](&jobs, properties(t, chooser{Kind: &mailer{Key: "chosen"}}))
 	require.NoError(t, err)
-	assert.Equal(t, chooser{Out: io.Discard, Kind: &mailer{"chosen"}}, got)
+	assert.Equal(t, chooser{Out: io.Discard, Kind: &mailer{Key: "chosen"}}, got)
 }
 
 func TestDataInAnInterfaceIsNeverDropped(t *testing.T) {
@@ -107,7 +128,7 @@ func TestDataInAnInterfaceIsNeverDropped(t *testing.T) {
 		idle
 		Event fmt.Stringer
 	}
-	assert.Equal(t, `{"Event":{"Key":"a"}}`, properties(t, outbound{Event: &mailer{"a"}}), "another program may read it")
+	assert.Equal(t, `{"Event":{"Key":"a"}}`, properties(t, outbound{Event: &mailer{Key: "a"}}), "another program may read it")
 
 	type inbound struct {
 		idle
@@ -118,8 +139,8 @@ func TestDataInAnInterfaceIsNeverDropped(t *testing.T) {
 	job.Register[inbound](new(job.Registry))
 	assert.Equal(t, `{}`, properties(t, inbound{}))
 	for want, j := range map[string]inbound{
-		"property Event: no message can be read into an interface":  {Event: &mailer{"a"}},
-		"property Events: no message can be read into an interface": {Events: []fmt.Stringer{&mailer{"a"}}},
+		"property Event: no message can be read into an interface":  {Event: &mailer{Key: "a"}},
+		"property Events: no message can be read into an interface": {Events: []fmt.Stringer{&mailer{Key: "a"}}},
 		"property Then: json: unsupported type: func()":             {Then: func() {}},
 	} {
 		_, err := job.Marshal(j)

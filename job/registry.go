@@ -46,8 +46,8 @@ func Register[T Job](r *Registry, aliases ...string) {
 //
 // A message binds to a copy of what create returns, and a map, slice or pointer is copied before
 // the message writes to it. A message neither carries nor changes a func, a channel, an interface
-// with methods or a pointer to a service that create has set. Any other dependency must be
-// unexported or tagged `json:"-"`.
+// with methods or a pointer to a service that create has set, except that an interface which
+// points to plain data is a property. Any other dependency must be unexported or tagged `json:"-"`.
 func RegisterFactory[T Job](r *Registry, create func() T, aliases ...string) {
 	var first Job
 	if create != nil {

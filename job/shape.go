@@ -36,6 +36,8 @@ type member struct {
 	alone reflect.Type
 	// supplied reports that a registered factory sets the field.
 	supplied atomic.Bool
+	// defaults is the set of pointers to data that factories have put in the field, an interface.
+	defaults sync.Map
 }
 
 var shapeCache sync.Map // reflect.Type to *shape
@@ -96,6 +98,9 @@ func (s *shape) register(made reflect.Value) {
 		}
 		if isSet(value) {
 			m.supplied.Store(true)
+		}
+		if m.dependency && jobfield.PointsToData(value) {
+			m.defaults.Store(value.Interface(), nil)
 		}
 		m.inner.register(reflect.Indirect(value))
 	}

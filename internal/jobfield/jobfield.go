@@ -113,6 +113,16 @@ func HoldsDependency(v reflect.Value) bool {
 	})
 }
 
+// PointsToData reports whether v is an interface that holds a pointer to data, and not to a service.
+// encoding/json reads into such a value, which is how a factory chooses a property's type.
+func PointsToData(v reflect.Value) bool {
+	if v.Kind() != reflect.Interface || v.Elem().Kind() != reflect.Pointer || v.Elem().IsNil() || IsDependency(v.Elem().Type()) {
+		return false
+	}
+	held := v.Elem().Elem()
+	return held.Kind() != reflect.Struct || DecodesItself(held.Type()) || !HoldsDependency(held)
+}
+
 // IsEmpty reports whether v is invalid, zero or a collection of nothing.
 func IsEmpty(v reflect.Value) bool {
 	return !v.IsValid() || v.IsZero() || (v.Kind() == reflect.Slice || v.Kind() == reflect.Map) && v.Len() == 0
