@@ -48,7 +48,14 @@ func (l *List) Delete(ctx context.Context) error {
 	deletes, deleting := errgroup.WithContext(ctx)
 	deletes.SetLimit(atOnce)
 	for i := 0; i < len(l.pointers) && deleting.Err() == nil; i++ {
-		deletes.Go(func() error { return l.Payloads.Delete(deleting, &l.pointers[i]) })
+		deletes.Go(func() (err error) {
+			defer func() {
+				if value := recover(); value != nil { // the caller could not recover it on this goroutine
+					err = fmt.Errorf("the store's Delete panicked: %v", value)
+				}
+			}()
+			return l.Payloads.Delete(deleting, &l.pointers[i])
+		})
 	}
 	if err := cmp.Or(deletes.Wait(), ctx.Err()); err != nil {
 		return fmt.Errorf("the dead letters are gone, but some of their payloads stay: %w", err)
