@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
@@ -94,7 +95,7 @@ func (s *Scheduler) report(p *plan, err error) {
 	defer s.mu.Unlock()
 	switch was := s.faults[p]; {
 	case err != nil && was == nil:
-		s.logger.Warn("a schedule is failing", "schedule", p.Name, "error", err)
+		s.logger.Warn("a schedule is failing", "schedule", p.Name, "error", redact.Error(err))
 	case err == nil && was != nil:
 		s.logger.Info("a schedule is working again", "schedule", p.Name)
 	}
@@ -105,7 +106,7 @@ func (p *plan) blame(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("schedule %q: %w", p.Name, err)
+	return fmt.Errorf("schedule %q: %w", p.Name, redact.Error(err))
 }
 
 // Status describes a schedule as all its replicas see it.
