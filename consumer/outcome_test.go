@@ -179,7 +179,7 @@ func TestJobThatIgnoresItsTimeoutKeepsItsSlot(t *testing.T) {
 		pass(time.Minute)
 		require.Len(r, c.Running(), 1)
 		require.True(r, c.Running()[0].Overdue)
-		require.Contains(r, r.logged(), "ignoring its timeout")
+		require.Contains(r, r.logged(), "still running after its timeout")
 		pass(3 * time.Hour)
 		require.Equal(r, []time.Duration{0, time.Hour}, r.times())
 		require.Equal(r, counts{}, r.counts())

@@ -167,7 +167,7 @@ func (s *session) execute(t *task) error {
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 		defer time.AfterFunc(max(timeout, timeout+overdueAfter), func() {
-			s.log(t).Error("a job is ignoring its timeout and keeps its slot", "job", t.info.Name, "timeout", timeout)
+			s.log(t).Error("a job is still running after its timeout and keeps its slot", "job", t.info.Name, "timeout", timeout)
 		}).Stop()
 	}
 	t.started = time.Now()

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-// NoChromium is why a browser test skips. It is the one skip that testall accepts outside CI.
+// NoChromium is why a browser test skips. testall accepts this skip only outside CI.
 const NoChromium = "needs Chromium on PATH"
 
 // Chromium returns the path of a Chromium browser, or skips the test.
