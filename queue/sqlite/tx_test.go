@@ -2,13 +2,16 @@ package sqlite_test
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
+	"database/sql/driver"
 	"os"
 	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	modernc "modernc.org/sqlite"
 
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/producer"
@@ -85,6 +88,36 @@ func TestAContextThatEndsWhileATransactionWaitsForTheLockStoresNothing(t *testin
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.NoError(t, tx.Commit())
 	require.Empty(t, receiveAll(t, q, queue.Request{}))
+}
+
+func TestAnEnqueueDoesNotReturnWhileItsInsertIsUnderWay(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	// A trigger ends the context in the middle of the insert, and gives the call time to return.
+	returned, outlived := make(chan struct{}), make(chan bool, 1)
+	pause := "pause_" + rand.Text()
+	modernc.MustRegisterScalarFunction(pause, 0, func(*modernc.FunctionContext, []driver.Value) (driver.Value, error) {
+		cancel()
+		select {
+		case <-returned:
+			outlived <- true
+		case <-time.After(200 * time.Millisecond):
+			outlived <- false
+		}
+		return true, nil
+	})
+	path := tempPath(t)
+	q := open(t, path, nil)
+	tx := begin(t, outsider(t, path))
+	_, err := tx.Exec(`CREATE TEMP TRIGGER slow BEFORE INSERT ON millrace_fresh BEGIN SELECT ` + pause + `(); END`)
+	require.NoError(t, err)
+
+	id, err := producer.New(q.InTx(tx), nil).Enqueue(ctx, ship)
+	close(returned)
+	require.False(t, <-outlived, "the insert went on after Enqueue had returned")
+	require.NoError(t, err)
+	require.NoError(t, tx.Commit())
+	require.Equal(t, []string{id}, idsOf(receiveAll(t, q, queue.Request{})))
 }
 
 func TestATransactionMustBeOnTheQueuesFile(t *testing.T) {
