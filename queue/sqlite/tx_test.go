@@ -4,7 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
-	"database/sql/driver"
+	sqldriver "database/sql/driver"
 	"os"
 	"path/filepath"
 	"testing"
@@ -96,7 +96,7 @@ func TestAnEnqueueDoesNotReturnWhileItsInsertIsUnderWay(t *testing.T) {
 	// A trigger ends the context in the middle of the insert, and gives the call time to return.
 	returned, outlived := make(chan struct{}), make(chan bool, 1)
 	pause := "pause_" + rand.Text()
-	modernc.MustRegisterScalarFunction(pause, 0, func(*modernc.FunctionContext, []driver.Value) (driver.Value, error) {
+	modernc.MustRegisterScalarFunction(pause, 0, func(*modernc.FunctionContext, []sqldriver.Value) (sqldriver.Value, error) {
 		cancel()
 		select {
 		case <-returned:
