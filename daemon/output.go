@@ -29,7 +29,7 @@ func (a *app) ownOutput() (context.CancelFunc, error) {
 	stdout, stderr := describe(a.stdout), describe(a.stderr)
 	a.log = slog.New(slog.DiscardHandler) // until the config has been read
 	a.logs = a.newStream(a.stderr, "stderr")
-	a.stderr, a.jobOutput = a.logs, a.logs // two streams to one place could break each other's lines
+	a.stderr, a.jobOutput = a.logs, a.logs                         // two streams to one place could break each other's lines
 	if !os.SameFile(stdout, stderr) || runtime.GOOS == "windows" { // where all pipes look the same
 		a.jobOutput = a.newStream(a.stdout, "stdout")
 	}
