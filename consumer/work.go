@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/redact"
@@ -171,10 +172,7 @@ func (s *session) execute(t *task) error {
 		}).Stop()
 	}
 	t.started = time.Now()
-	due := t.Enqueued
-	if t.NotBefore.After(due) {
-		due = t.NotBefore
-	}
+	due := slices.MaxFunc([]time.Time{t.Enqueued, t.Requeued, t.NotBefore}, time.Time.Compare)
 	s.options.Stats.Started(t.info.Name, max(0, t.started.Sub(due)))
 	t.executing.Store(true)
 	err := s.guard(t, func() error { return s.handler(ctx, t.job) })

@@ -26,6 +26,9 @@ type Message struct {
 	// Enqueued is when the service first took the job. It stays through retries, dead letters and
 	// redrives. Send ignores it.
 	Enqueued time.Time
+	// Requeued, unless zero, is when a retry or a redrive stored the job again. It has not been due
+	// for longer than that. Send ignores it.
+	Requeued time.Time
 
 	History
 }

@@ -64,7 +64,7 @@ func (e *Envelope) Apply(m *queue.Message) {
 		m.ID = e.ID
 	}
 	if !e.Enqueued.IsZero() {
-		m.Enqueued = e.Enqueued
+		m.Enqueued, m.Requeued = e.Enqueued, m.Enqueued
 	}
 	m.History, m.NotBefore, m.Expires = e.History, e.NotBefore, e.Expires
 }

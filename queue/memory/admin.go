@@ -109,7 +109,7 @@ func (q *Queue) exhume(number int, fate queue.Fate) bool {
 	}
 	delete(q.dead, number)
 	if fate == queue.Revive {
-		q.add(queue.Message{ID: d.ID, Body: d.Body, Headers: d.Headers, Group: d.Group, Enqueued: d.Enqueued})
+		q.add(queue.Message{ID: d.ID, Body: d.Body, Headers: d.Headers, Group: d.Group, Enqueued: d.Enqueued, Requeued: time.Now()})
 	}
 	return true
 }

@@ -79,7 +79,7 @@ func (q *Queue) send(m queue.Message) queue.Sent {
 	if q.closed {
 		return queue.Sent{Err: queue.ErrClosed}
 	}
-	m.Enqueued, m.DedupID = time.Now(), ""
+	m.Enqueued, m.Requeued, m.DedupID = time.Now(), time.Time{}, ""
 	return queue.Sent{ID: q.add(m)}
 }
 

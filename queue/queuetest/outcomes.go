@@ -105,15 +105,18 @@ func enqueueTimeStays(s *subject) {
 		return errBoom
 	})
 	require.NoError(s, w.Drain(s.call()))
+	redriven := time.Now()
 	_, err := queue.Redrive(s.call(), s.admin, queue.DeadFilter{})
 	require.NoError(s, err)
-	w.do = succeed
-	require.NoError(s, w.Drain(s.call()))
-	runs := w.runs()
+	later := s.newWorker(consumer.Options{}, succeed)
+	require.NoError(s, later.Drain(s.call()))
+	runs := append(w.runs(), later.runs()...)
 	require.Len(s, runs, 3)
 	for _, r := range runs {
 		require.WithinDuration(s, runs[0].Enqueued, r.Enqueued, time.Millisecond)
 	}
+	wait := later.Stats().Snapshot().Jobs["probe"].MeanWait
+	require.Less(s, wait, time.Since(redriven)+time.Second, "the job has been due only since its redrive")
 }
 
 func bouncesLeaveTheBudget(s *subject) {
