@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -76,8 +77,16 @@ func (f *fixture) runOne(answer error) (attempt int) {
 // A limit makes the job wait once before it runs.
 func (f *fixture) die() *queue.Delivery {
 	f.Helper()
-	q := f.open()
+	var received atomic.Bool
+	q := f.openAt(f.through(func(c *call) {
+		if c.action == "ReceiveMessage" && received.Load() { // a later poll would outlive the death
+			c.refuse(http.StatusServiceUnavailable, "ServiceUnavailable", "")
+			return
+		}
+		c.forward()
+	}))
 	d := f.receiveBatch(q, time.Hour)
+	received.Store(true)
 	f.settle(q, queue.Settlement{Delivery: d, Action: queue.Bounce, History: d.History})
 	d = f.receiveBatch(q, time.Hour)
 	for _, s := range append(q.letGo(), ack(d)) {

@@ -22,8 +22,8 @@ const (
 // queue's lock guards it.
 type line struct {
 	jobs []*queue.Delivery
-	// out reports that a caller has the first job.
-	out bool
+	// out reports that a caller has the first job, and released that one has had it before.
+	out, released bool
 	// due is when the first job may go out, and cause is why it waits.
 	due   time.Time
 	cause queue.Cause
@@ -113,13 +113,17 @@ func (q *Queue) mayHold(s *queue.Settlement) bool {
 	if len(r.line.jobs) > 1 && q.settings().isLastReceive(r) {
 		return false // it is their last too, so the jobs behind it must run now
 	}
-	count, bytes := 0, 0
+	count, bytes := q.heldLocked()
+	return count < maxHeld && bytes < maxHeldBytes
+}
+
+func (q *Queue) heldLocked() (count, bytes int) {
 	for _, l := range q.lines {
 		for _, held := range l.waiting() {
 			count, bytes = count+1, bytes+len(held.Body)
 		}
 	}
-	return count < maxHeld && bytes < maxHeldBytes
+	return count, bytes
 }
 
 // holdable is how much longer the driver may hold the message.
@@ -138,17 +142,18 @@ func (q *Queue) advance(s *queue.Settlement, hold, lost bool) {
 	case hold && !lost:
 		again := *d
 		again.History, again.NotBefore = s.History, dueAfter(s.Delay)
-		l.jobs[0], l.out, l.due, l.cause = &again, false, l.due.Add(s.Delay), s.Cause
-		if !slices.Contains(q.lines, l) {
-			q.lines = append(q.lines, l)
-		}
+		l.jobs[0], l.out, l.released, l.due, l.cause = &again, false, true, l.due.Add(s.Delay), s.Cause
+		// It goes to the back, so that the other lines have their turn.
+		q.lines = append(slices.DeleteFunc(q.lines, func(other *line) bool { return other == l }), l)
 		time.AfterFunc(s.Delay, q.changed.Fire)
 	case len(l.jobs) == 1:
 		return
-	case lost || isRelease(s) || receiptOf(d).lapsed():
+	case lost:
+		l.broken = true
+	case isRelease(s) || receiptOf(d).lapsed():
 		l.broken, l.due = true, l.due.Add(s.Delay) // the first job is on the queue, and must run before the others
 	default:
-		l.jobs, l.out = l.jobs[1:], false
+		l.jobs, l.out, l.released = l.jobs[1:], false, false
 		receiptOf(l.jobs[0]).follower = false
 	}
 	q.linesChangedLocked()

@@ -55,19 +55,43 @@ func (q *Queue) endSilence() {
 	q.polls.silentSince = time.Now()
 }
 
-// pollFor takes over a spare poll, or else starts one.
+// pollFor takes over a spare poll, or else starts one. It returns nil while no job may go out, as
+// what a poll took would only pile up.
 func (q *Queue) pollFor(ctx context.Context, request queue.Request, wait time.Duration) (p *poll, spare bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.polls.spare) > 0 {
+	switch {
+	case q.copying:
+		return nil, false
+	case len(q.polls.spare) > 0:
 		p, q.polls.spare = q.polls.spare[0], q.polls.spare[1:]
 		return p, true
+	}
+	return q.startPollLocked(ctx, request, wait), false
+}
+
+// pollBeside starts a spare poll if released jobs are all that the worker has to run. Those that
+// are always due again would otherwise keep it from the rest of the queue.
+func (q *Queue) pollBeside(ctx context.Context, request queue.Request, handedOut []*queue.Delivery) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	isNew := func(l *line) bool { return l.isDue() && !l.released }
+	// A job that has lost a lease may kill the worker, which should then hold no others.
+	isNewOrSuspect := func(d *queue.Delivery) bool { return !receiptOf(d).line.released || d.LostLeases > 0 }
+	if q.polls.open == 0 && !slices.ContainsFunc(q.lines, isNew) && !slices.ContainsFunc(handedOut, isNewOrSuspect) {
+		q.polls.spare = append(q.polls.spare, q.startPollLocked(ctx, request, time.Second))
+	}
+}
+
+func (q *Queue) startPollLocked(ctx context.Context, request queue.Request, wait time.Duration) *poll {
+	if _, bytes := q.heldLocked(); q.fifo && bytes >= maxHeldBytes {
+		request.Max = 1 // so that no job comes behind another
 	}
 	// Under a maxReceiveCount of 1, a message that a cut-off poll took would never run.
 	if s := q.settings(); q.polls.silence() < longSilence || !s.known || s.maxReceives == 1 {
 		wait = min(wait, shortPoll)
 	}
-	p = &poll{idle: wait > shortPoll, done: make(chan struct{})}
+	p := &poll{idle: wait > shortPoll, done: make(chan struct{})}
 	q.polls.open++
 	q.work.Go(func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wait+pollSlack)
@@ -75,7 +99,7 @@ func (q *Queue) pollFor(ctx context.Context, request queue.Request, wait time.Du
 		p.deliveries, p.err = q.fetch(ctx, request, wait, p.idle)
 		q.finish(p)
 	})
-	return p, false
+	return p
 }
 
 // fetch makes a poll's request, and readies what it brings to be handed out.

@@ -40,6 +40,9 @@ func (q *Queue) Receive(ctx context.Context, request queue.Request) ([]*queue.De
 			return deliveries, err
 		}
 		if empty, err := q.confirmEmpty(ctx, time.Since(began)); empty || err != nil {
+			if err != nil {
+				q.endSilence() // or the next tries would add up to a silence that needs no proof
+			}
 			return nil, err
 		}
 	}
@@ -85,6 +88,7 @@ func (q *Queue) await(ctx context.Context, request queue.Request, wait time.Dura
 	for {
 		changed := q.changed.Next()
 		if deliveries := q.handOut(nil, request.Max); len(deliveries) > 0 {
+			q.pollBeside(ctx, request, deliveries)
 			return deliveries, nil
 		}
 		if p == nil {
@@ -94,16 +98,20 @@ func (q *Queue) await(ctx context.Context, request queue.Request, wait time.Dura
 				over = time.After(left) // it may be a longer poll than this wait
 			}
 		}
+		var done <-chan struct{}
+		if p != nil {
+			done = p.done
+		}
 		select {
 		case <-changed:
 			continue
-		case <-p.done:
+		case <-done:
 		case <-over:
 			return nil, nil
 		case <-q.alive.Done():
 			return nil, queue.ErrClosed
 		case <-ctx.Done():
-			if !p.endsSoon() {
+			if p == nil || !p.endsSoon() {
 				return nil, ctx.Err()
 			}
 		}

@@ -64,8 +64,10 @@ func TestSilenceAtTheLimitOfHiddenMessagesIsAFault(t *testing.T) {
 		}
 		fmt.Fprint(c.w, `{"Attributes":{"MessageRetentionPeriod":"60","ApproximateNumberOfMessages":"7","ApproximateNumberOfMessagesNotVisible":"120000"}}`)
 	}))
-	_, err := q.Receive(t.Context(), queue.Request{Max: 1, Lease: time.Minute, Wait: q.Limits().EmptyWait})
-	assert.ErrorContains(t, err, "7 jobs must wait")
+	for began := time.Now(); time.Since(began) < longSilence+emptyWait; { // however often a drain tries again
+		_, err := q.Receive(t.Context(), queue.Request{Max: 1, Lease: time.Minute, Wait: q.Limits().EmptyWait})
+		require.ErrorContains(t, err, "7 jobs must wait")
+	}
 }
 
 func TestSettingsThatWereDeniedAreReadAgain(t *testing.T) {

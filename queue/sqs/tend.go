@@ -39,7 +39,7 @@ func (q *Queue) tend() {
 		var renewals, returns []queue.Settlement
 		q.mu.Lock()
 		q.lines = slices.DeleteFunc(q.lines, func(l *line) bool {
-			if l.mustGoBack() {
+			if l.mustGoBack(q.settings()) {
 				returns = append(returns, l.empty()...)
 				return true
 			}
@@ -65,16 +65,19 @@ func (q *Queue) tend() {
 			l.renewing = false
 		}
 		more = len(q.lines) > 0
-		q.copying, q.tending = false, more
-		if q.anyDueLocked() {
+		if q.copying || q.anyDueLocked() {
 			q.changed.Fire()
 		}
+		q.copying, q.tending = false, more
 		q.mu.Unlock()
 	}
 }
 
-func (l *line) mustGoBack() bool {
-	return l.broken || !l.out && time.Since(l.due) > unwantedAfter ||
+func (l *line) mustGoBack(s *settings) bool {
+	// After its last receive, a job that waits in place can reach no other worker.
+	first := receiptOf(l.jobs[0])
+	unwanted := !l.out && time.Since(l.due) > unwantedAfter && (!first.inPlace || !s.isLastReceive(first))
+	return l.broken || unwanted ||
 		slices.ContainsFunc(l.jobs, func(d *queue.Delivery) bool { return receiptOf(d).lapsed() || receiptOf(d).holdable() < 0 })
 }
 
