@@ -44,6 +44,10 @@ type Case struct {
 	ID, Job string
 	// Body is the message as it was received. It must not be changed.
 	Body []byte
+	// Enqueued is when the job was first enqueued.
+	Enqueued time.Time
+	// Headers are those that the job would find in its [job.Info]. They must not be changed.
+	Headers map[string]string
 	// Value is the job that failed, or the [job.Descriptor] of an unknown job. A bad message has none.
 	Value job.Job
 	// Count is the number of deliveries of a bad message or an unknown job, or of failures of a

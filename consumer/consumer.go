@@ -39,7 +39,7 @@ type Source struct {
 	Priority int
 	// Weight is the queue's share of the jobs among queues of its priority. The default is 1.
 	Weight int
-	// State replaces [Options.State] for this queue.
+	// State overrides [Options.State], and the queue's own setting.
 	State state.Store
 }
 

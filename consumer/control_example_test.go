@@ -2,13 +2,16 @@ package consumer_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"log"
+	"log/slog"
 	"time"
 
 	"github.com/millrace/millrace/consumer"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/producer"
+	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/memory"
 )
 
@@ -95,4 +98,46 @@ func ExampleMiddleware() {
 	// HelloWho for acme
 	// Hello, World!
 	// <nil>
+}
+
+func ExampleEnding() {
+	var jobs job.Registry
+	job.Register[HelloWho](&jobs)
+	q := memory.New()
+	greet(q, "World")
+	q.Send(context.Background(), []queue.Message{{Body: []byte(`{"Job":"HelloWho","Properties":{"Who":[]}}`)}})
+
+	c := consumer.New(q, &jobs, &consumer.Options{
+		Concurrency: 1, Logger: slog.New(slog.DiscardHandler),
+		OnEnd: func(_ context.Context, e consumer.Ending) error {
+			if e.Status == queue.Dead {
+				fmt.Println("giving up on", e.Name, e.ID, "as a", e.Class)
+			}
+			return nil
+		},
+	})
+	fmt.Println(c.Drain(context.Background()))
+	// Output:
+	// Hello, World!
+	// giving up on HelloWho 2 as a bad-message
+	// <nil>
+}
+
+func ExampleFollowUp() {
+	orders, mail := memory.New(), memory.New()
+	var jobs job.Registry
+	job.RegisterFunc(&jobs, "Ship", func(ctx context.Context, _ json.RawMessage) error {
+		once := consumer.FollowUp{Queue: mail, Unique: producer.Unique{Key: "greet/ada"}, KeepHeaders: true}
+		return once.Then(ctx, HelloWho{Who: "Ada"}, producer.Delay(time.Minute))
+	})
+	ship := job.Descriptor{Job: "Ship"}
+	if _, err := producer.New(orders, nil).EnqueueAll(context.Background(), []job.Job{ship, ship}, producer.Header("tenant", "acme")); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(consumer.New(orders, &jobs, nil).Drain(context.Background()))
+	waiting, err := mail.Peek(context.Background(), 10)
+	fmt.Println(len(waiting), waiting[0].Headers["tenant"], err)
+	// Output:
+	// <nil>
+	// 1 acme <nil>
 }

@@ -5,8 +5,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/codec"
+	"github.com/millrace/millrace/internal/ending"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/state"
 	"github.com/millrace/millrace/strategy"
 )
 
@@ -15,6 +18,8 @@ type feed struct {
 	Source
 	limits   queue.Limits
 	pace     strategy.Strategy
+	codec    codec.Codec
+	path     *ending.Path
 	producer *producer.Producer // for follow-ups
 
 	receiving int       // receives in flight
@@ -35,19 +40,22 @@ type feed struct {
 	roundTrip time.Duration // a moving average of the receives that did not wait
 	lateAt    time.Time     // when its receives in flight stop keeping its peers waiting
 
-	backlog  int      // tasks that are decided and not yet settled
-	decided  []*task  // waiting to be settled
-	unfreed  []string // the tickets of unique keys that are still to be freed
-	settling int      // Settle calls in flight
-
-	sweeping bool      // expired unique keys are being deleted
-	sweepAt  time.Time // when that is next worth trying
+	backlog  int     // tasks that are decided and not yet settled
+	decided  []*task // waiting to be settled
+	settling int     // Settle calls in flight
 }
 
 func (s *session) newFeed(source Source) *feed {
 	source.Weight = cmp.Or(source.Weight, 1)
 	f := &feed{Source: source, limits: source.Queue.Limits(), pace: s.pace, width: 1, busy: true, try: 1, emptyAt: -1}
-	f.producer = producer.New(source.Queue, s.options.FollowUps)
+	if f.State == nil {
+		f.State = s.options.State
+	}
+	if store, err := state.For(f.Queue, f.State); err == nil {
+		state.Lend(f.Queue, store)
+	}
+	f.codec = codec.For(f.Queue, s.options.Payloads, s.options.MaxJobBytes)
+	f.path, f.producer = s.newPath(f), s.followUpProducer(f, nil)
 	switch {
 	case f.pace != nil:
 	case f.limits.MaxWait > 0:
@@ -65,7 +73,7 @@ func (s *session) drained() bool {
 
 // fetch starts receives for the slots that are free.
 func (s *session) fetch() {
-	if s.alone != nil || s.cleaning > s.slots || s.stuck >= s.slots || s.bytes >= s.options.MaxBytesInFlight {
+	if s.alone != nil || s.ending > s.slots || s.stuck >= s.slots || s.bytes >= s.options.MaxBytesInFlight {
 		return
 	}
 	for {

@@ -5,14 +5,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/internal/envelope"
 	"github.com/millrace/millrace/internal/redact"
+	"github.com/millrace/millrace/internal/unique"
 	"github.com/millrace/millrace/job"
+	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/state"
 )
 
 // followUpWait is how long a job waits to run again when the queue would not take its follow-ups.
@@ -22,9 +28,29 @@ const followUpWait = 10 * time.Second
 // is the one that the job was given. Follow-ups are enqueued before the job is acknowledged, so a
 // crash may repeat them but cannot lose them. The job is sent as it is now, whatever becomes of next.
 func Then(ctx context.Context, next job.Job, options ...producer.Option) error {
-	f, ok := ctx.Value(followUpsKey{}).(*followUps)
+	return FollowUp{}.Then(ctx, next, options...)
+}
+
+// FollowUp says how a follow-up is sent. The zero value is what [Then] does.
+type FollowUp struct {
+	// Queue takes the job, with the settings that it has from millrace.With. The default is the
+	// running job's own: on a Service Bus subscription, only that subscription.
+	Queue queue.Queue
+	// Unique, if it has a Key, sends nothing while another job holds that key. The running job
+	// gives way if it is the holder.
+	Unique producer.Unique
+	// KeepHeaders gives the job the running job's headers, except those that the options set.
+	KeepHeaders bool
+}
+
+// Then is [Then], with these settings.
+func (f FollowUp) Then(ctx context.Context, next job.Job, options ...producer.Option) error {
+	all, ok := ctx.Value(followUpsKey{}).(*followUps)
 	if !ok {
 		return errors.New("consumer.Then needs the context of a job that a consumer is running")
+	}
+	if info, _ := job.InfoFrom(ctx); f.KeepHeaders {
+		options = append(headerOptions(info.Headers), options...)
 	}
 	frozen, err := freeze(next)
 	if err == nil {
@@ -33,72 +59,126 @@ func Then(ctx context.Context, next job.Job, options ...producer.Option) error {
 	if err != nil {
 		return fmt.Errorf("consumer.Then: %w", err)
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.closed {
-		return errors.New("consumer.Then was called after its job returned")
+	return all.add(followUpRun{f, ctx, []job.Job{frozen}, slices.Clone(options)})
+}
+
+// headerOptions leaves out Millrace's own headers, which are about one message.
+func headerOptions(headers map[string]string) (options []producer.Option) {
+	for _, name := range slices.Sorted(maps.Keys(headers)) {
+		if headers[name] != "" && !strings.HasPrefix(strings.ToLower(name), envelope.Header) {
+			options = append(options, producer.Header(name, headers[name]))
+		}
 	}
-	if last := len(f.list) - 1; last >= 0 && len(options)+len(f.list[last].options) == 0 {
-		f.list[last].jobs = append(f.list[last].jobs, frozen)
-	} else {
-		f.list = append(f.list, followUp{ctx, []job.Job{frozen}, slices.Clone(options)})
-	}
-	return nil
+	return options
 }
 
 type followUpsKey struct{}
 
+// followUps is what one run of a job has passed to Then. Once it is closed, list needs no lock.
 type followUps struct {
 	mu     sync.Mutex
-	list   []followUp
+	list   []followUpRun
 	closed bool
 }
 
-// followUp is a run of jobs that one call can enqueue.
-type followUp struct {
+// followUpRun is jobs that one call can enqueue.
+type followUpRun struct {
+	FollowUp
 	ctx     context.Context // for its values, such as the trace
 	jobs    []job.Job
 	options []producer.Option
 }
 
-func (f *followUps) close() []followUp {
+func (r *followUpRun) plain() bool {
+	return len(r.options) == 0 && r.Queue == nil && r.Unique.Key == ""
+}
+
+func (f *followUps) add(r followUpRun) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch last := len(f.list) - 1; {
+	case f.closed:
+		return errors.New("consumer.Then was called after its job returned")
+	case last >= 0 && r.plain() && f.list[last].plain():
+		f.list[last].jobs = append(f.list[last].jobs, r.jobs...)
+	default:
+		f.list = append(f.list, r)
+	}
+	return nil
+}
+
+func (f *followUps) close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.closed = true
-	return f.list
 }
 
-// followUpOptions gives follow-ups the consumer's payload options, unless they have their own.
-func followUpOptions(o *Options) *producer.Options {
-	options := *cmp.Or(o.FollowUps, &producer.Options{})
-	options.Payloads = cmp.Or(options.Payloads, o.Payloads)
-	if len(options.Middleware) > 0 {
-		options.Middleware = append([]producer.Middleware{thaw}, options.Middleware...)
+// followUpProducer returns a producer for the follow-ups of f's jobs, on f's own queue if q is nil.
+func (s *session) followUpProducer(f *feed, q queue.Queue) *producer.Producer {
+	o := *s.options.FollowUps
+	if len(o.Middleware) > 0 {
+		o.Middleware = append([]producer.Middleware{thaw}, o.Middleware...)
 	}
-	return &options
+	if q != nil {
+		o.Payloads, o.State = cmp.Or(payload.For(q, nil), o.Payloads, f.codec.Options), nil
+		return producer.New(q, &o)
+	}
+	if o.Payloads = cmp.Or(o.Payloads, f.codec.Options); o.State == nil {
+		o.State = f.State
+	}
+	return producer.New(ownConsumers{f.Queue}, &o)
+}
+
+// ownConsumers is a queue whose sends reach none of a topic's other subscribers.
+type ownConsumers struct{ queue.Queue }
+
+func (q ownConsumers) Unwrap() queue.Queue { return q.Queue }
+
+func (q ownConsumers) Send(ctx context.Context, messages []queue.Message) []queue.Sent {
+	messages = slices.Clone(messages)
+	for i := range messages {
+		messages[i].Local = true
+	}
+	return q.Queue.Send(ctx, messages)
 }
 
 // enqueueFollowUps returns the error that the job is taken to have returned.
-func (s *session) enqueueFollowUps(t *task, list []followUp) error {
+func (s *session) enqueueFollowUps(t *task) error {
 	sent := false
-	for _, f := range list {
-		ctx, cancel := context.WithCancel(context.WithoutCancel(f.ctx))
-		stop := context.AfterFunc(s.callCtx, cancel)
-		results, err := t.source.producer.EnqueueAll(ctx, f.jobs, f.options...)
-		stop()
-		cancel()
-		sent = sent || slices.ContainsFunc(results, func(r producer.Result) bool { return r.Err == nil })
-		if queue.IsPermanent(err) && sent {
+	for _, r := range t.followUps.list {
+		some, err := s.enqueueRun(t, &r)
+		switch sent = sent || some; {
+		case queue.IsPermanent(err) && sent:
 			// Each retry would send those again.
 			return job.NoRetry(fmt.Errorf("the job succeeded, but only some of its follow-ups were enqueued: %w", err))
-		}
-		if queue.IsPermanent(err) {
+		case queue.IsPermanent(err):
 			return fmt.Errorf("enqueuing follow-ups: %w", err)
-		}
-		if err != nil {
+		case err != nil:
 			s.log(t).Warn("could not enqueue a job's follow-ups; the job will run again", "job", t.info.Name, "error", redact.Error(err))
 			return job.Snooze(followUpWait)
 		}
 	}
 	return nil
+}
+
+func (s *session) enqueueRun(t *task, r *followUpRun) (some bool, err error) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(r.ctx))
+	defer cancel()
+	defer context.AfterFunc(s.callCtx, cancel)()
+	p := t.source.producer
+	if r.Queue != nil {
+		p = s.followUpProducer(t.source, r.Queue)
+	}
+	if r.Unique.Key == "" {
+		results, err := p.EnqueueAll(ctx, r.jobs, r.options...)
+		return slices.ContainsFunc(results, func(r producer.Result) bool { return r.Err == nil }), err
+	}
+	if store, err := state.For(t.source.Queue, t.source.State); err == nil && unique.Holds(t.Headers, r.Unique.Key) {
+		// Or the follow-up would be dropped as a duplicate of the job that asked for it.
+		if err := unique.Free(ctx, store, t.Headers); err != nil {
+			return false, err
+		}
+	}
+	_, _, err = p.EnqueueUnique(ctx, r.Unique, r.jobs[0], r.options...)
+	return err == nil, err
 }

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -37,13 +38,12 @@ const (
 	// refusedCall is apart from settleCall so that acknowledgements do not hide a refused copy.
 	refusedCall call = "requeuing or dead-lettering"
 	payloadCall call = "reading payloads"
+	keyCall     call = "freeing unique keys"
+	onEndCall   call = "ending jobs"
 )
 
 func (c call) service() string {
-	if c == payloadCall {
-		return "the payload store"
-	}
-	return "the queue"
+	return cmp.Or(map[call]string{payloadCall: "the payload store", keyCall: "the shared state", onEndCall: "OnEnd"}[c], "the queue")
 }
 
 // health holds the latest fault of each kind of call to each queue. A fault goes when such a call

@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
-
-	"github.com/millrace/millrace/stats"
 )
 
 const (
@@ -133,7 +131,7 @@ func (s *session) admit(t *task, l *limit) (ok bool) {
 }
 
 func (s *session) sendBack(t *task, delay time.Duration) {
-	v := putBack(t, delay).counting(stats.Deferred)
+	v := putBack(t, delay)
 	v.deferred = true
 	s.leave(t)
 	s.decide(t, v)

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/behavior"
-	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/producer"
@@ -53,17 +52,21 @@ type Options struct {
 	// MaxBytesInFlight bounds each of three things: the messages that are held, the payloads being
 	// downloaded, and what both expand to. A single job may exceed it. The default is 256 MiB.
 	MaxBytesInFlight int
-	// Payloads names the store of large jobs, and is normally the producer's value too. Compressed
-	// jobs need no setting.
+	// Payloads and State override those that the queues have from millrace.With. Compressed jobs
+	// need no setting.
 	Payloads *payload.Options
+	State    state.Store
 
 	// Middleware wraps every run of a job, the first outermost.
 	Middleware []Middleware
 	// FollowUps configures the producer that enqueues what jobs pass to [Then]. Its Payloads
-	// default to the consumer's.
+	// and State default to the consumer's.
 	FollowUps *producer.Options
-	// State holds the keys of unique jobs, if the queue cannot. It must be the producers'.
-	State state.Store
+	// OnEnd is called at least once for each job that ends in this consumer, in whatever way, before
+	// its message is removed. The job keeps its slot meanwhile. After an error it is called again for
+	// two minutes, and then the job goes back on the queue to run again. After a panic, or an error
+	// from [job.NoRetry], the job ends all the same.
+	OnEnd func(context.Context, Ending) error
 	// Logger defaults to [slog.Default]. Successes are logged at the debug level.
 	Logger *slog.Logger
 	// Stats lets consumers share their statistics. By default each has its own.
@@ -99,12 +102,11 @@ func (o *Options) withDefaults() Options {
 	d.Concurrency = cmp.Or(d.Concurrency, 32)
 	d.Lease = cmp.Or(d.Lease, 30*time.Second)
 	d.DrainTimeout = cmp.Or(d.DrainTimeout, 25*time.Second)
-	d.MaxJobBytes = cmp.Or(d.MaxJobBytes, wire.DefaultMaxBytes)
 	d.MaxBytesInFlight = cmp.Or(d.MaxBytesInFlight, 256<<20)
 	d.Logger = cmp.Or(d.Logger, slog.Default())
 	d.Stats = cmp.Or(d.Stats, new(stats.Stats))
 	d.Jobs = maps.Clone(d.Jobs)
-	d.FollowUps = followUpOptions(&d)
+	d.FollowUps = new(*cmp.Or(d.FollowUps, &producer.Options{}))
 	if d.BadMessage == nil {
 		d.BadMessage = behavior.DefaultBadMessage()
 	}
@@ -143,7 +145,12 @@ func (c *Consumer) validate() error {
 	case o.Timeout < 0 || o.DrainTimeout < 0 || o.MaxJobs < 0 || o.MaxJobBytes < 0 || o.MaxBytesInFlight < 0:
 		return errors.New("none of Timeout, DrainTimeout, MaxJobs, MaxJobBytes and MaxBytesInFlight may be negative")
 	}
-	return cmp.Or(o.Payloads.Check(), o.FollowUps.Payloads.Check())
+	for _, source := range c.sources {
+		if err := payload.For(source.Queue, o.Payloads).Check(); err != nil {
+			return err
+		}
+	}
+	return o.FollowUps.Payloads.Check()
 }
 
 // validateJobs runs at each start, since jobs may be registered after New.

@@ -32,16 +32,14 @@ const (
 // verdict is a settlement with what to report once it is made.
 type verdict struct {
 	queue.Settlement
-	result   Result // None if the message was not dealt with, so that it counts against no quota
-	event    stats.Event
-	counted  bool // event is set
-	deferred bool // a limit sent it back, and Drain must wait for it
+	result   Result       // None if the message was not dealt with, so that it counts against no quota
+	status   queue.Status // set if the job ends
+	err      error        // what went wrong
+	deferred bool         // a limit sent it back, and Drain must wait for it
 }
 
-func (v verdict) counting(event stats.Event) verdict {
-	v.event, v.counted = event, true
-	return v
-}
+// events are the endings that the statistics count.
+var events = map[queue.Status]stats.Event{queue.Dead: stats.DeadLettered, queue.Deleted: stats.Deleted, queue.Expired: stats.Expired}
 
 func lostLeases(d *queue.Delivery) int {
 	if d.InPlace {
@@ -58,21 +56,14 @@ func failures(t *task) int {
 	return t.Failures
 }
 
-// history is t's History for a rewrite, after which the back end no longer reports Uncounted.
-func history(t *task) queue.History {
-	h := t.History
-	h.Bounces += t.Uncounted
-	return h
-}
-
 // putBack returns a message that has not run, at no cost to any of its budgets.
 func putBack(t *task, delay time.Duration) verdict {
-	return verdict{Settlement: queue.Settlement{Action: queue.Bounce, Delay: delay, History: history(t)}}
+	return verdict{Settlement: t.PutBack(delay)}
 }
 
 func (s *session) expire(t *task) verdict {
 	s.log(t).Info("dropping a job whose TTL has passed")
-	return verdict{Settlement: queue.Settlement{Action: queue.Ack}}.counting(stats.Expired)
+	return verdict{Settlement: queue.Settlement{Action: queue.Ack}, status: queue.Expired}
 }
 
 func (s *session) buryFatal(t *task, name string) verdict {
@@ -90,14 +81,14 @@ func (s *session) reject(t *task, descriptor []byte, name string, err error) ver
 		rule, class, event = s.options.UnknownJob, queue.UnknownJob, stats.UnknownJob
 	}
 	s.options.Stats.Count(event)
-	h := history(t)
+	h := t.Rewritten()
 	h.Bounces++
 	return s.apply(t, rule, class, behavior.Case{Job: name, Value: value, Count: h.Bounces + h.LostLeases, Err: err}, h)
 }
 
 // answer deals with a job that returned an error.
 func (s *session) answer(t *task, err error) (verdict, stats.Outcome) {
-	h := history(t)
+	h := t.Rewritten()
 	later := verdict{Settlement: queue.Settlement{Action: queue.Release, History: h}, result: Postponed}
 	if t.ctx.Err() != nil {
 		s.log(t).Info("job interrupted; it will run again", "job", t.info.Name)
@@ -107,7 +98,7 @@ func (s *session) answer(t *task, err error) (verdict, stats.Outcome) {
 	h.LostLeases = 0
 
 	var answer *job.Answer
-	if broken := s.guard(t, func() error { errors.As(err, &answer); return nil }); broken != nil {
+	if broken := s.guard(t.source, t.ID, func() error { errors.As(err, &answer); return nil }); broken != nil {
 		err = broken // a nil pointer returned as an error
 	}
 	rule := s.rules(t.info.Name).FailedJob
@@ -133,11 +124,11 @@ func withDelay(rule behavior.Behavior, delay time.Duration) behavior.Behavior {
 
 // apply asks the rule. One that panics, or gives no action, dead-letters: that loses nothing.
 func (s *session) apply(t *task, rule behavior.Behavior, class queue.Class, c behavior.Case, h queue.History) verdict {
-	c.ID, c.Body = t.ID, t.Body
+	c.ID, c.Body, c.Enqueued, c.Headers = t.ID, t.Body, t.Enqueued, t.source.codec.Redact(t.Headers)
 	var decision behavior.Decision
-	_ = s.guard(t, func() error { decision = rule.Decide(c); return nil })
+	_ = s.guard(t.source, t.ID, func() error { decision = rule.Decide(c); return nil })
 
-	v := verdict{result: Failed}
+	v := verdict{result: Failed, err: c.Err}
 	v.History = h
 	v.Cause = queue.Cause{Job: clip(c.Job, maxJobName), Class: class, Reason: clip(redact.Passwords(fmt.Sprint(c.Err)), maxReason)}
 	log := s.log(t).With("job", v.Cause.Job, "class", string(class), "count", c.Count, "error", v.Cause.Reason)
@@ -151,16 +142,14 @@ func (s *session) apply(t *task, rule behavior.Behavior, class queue.Class, c be
 			v.Delay = max(v.Delay, spinWait)
 		}
 		log.Warn("requeuing", "delay", v.Delay.Round(time.Millisecond))
-		return v
 	case behavior.ActionDelete:
-		v.Action = queue.Ack
+		v.Action, v.status = queue.Ack, queue.Deleted
 		log.Warn("deleting")
-		return v.counting(stats.Deleted)
 	default:
-		v.Action = queue.Bury
+		v.Action, v.status = queue.Bury, queue.Dead
 		log.Error("dead-lettering")
-		return v.counting(stats.DeadLettered)
 	}
+	return v
 }
 
 func clip(text string, limit int) string {

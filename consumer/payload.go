@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/behavior"
-	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
@@ -21,9 +20,12 @@ const (
 	maxParkedBytes = 1 << 20
 )
 
-// unpack returns the descriptor in t's packed message. Handing back a message that is retried in
-// place would spend its budget, so that one waits out the store's outage here.
+// unpack returns the descriptor in t's message. Handing back a message that is retried in place
+// would spend its budget, so that one waits out the store's outage here.
 func (s *session) unpack(t *task) ([]byte, error) {
+	if c := t.source.codec; !c.Packed(&t.Message) {
+		return c.Unpack(t.ctx, &t.Message, payload.Budget{MaxBytes: c.MaxJobBytes}) // it takes no more memory
+	}
 	for waits := retry.Backoff(); ; {
 		descriptor, err := s.unpackOnce(t)
 		if !errors.Is(err, payload.ErrUnavailable) || t.ctx.Err() != nil {
@@ -43,8 +45,8 @@ func (s *session) unpackOnce(t *task) (descriptor []byte, err error) {
 		s.expanded.Release(expanded - t.expanded)
 		s.downloads.Release(downloaded)
 	}()
-	return s.options.Payloads.Unpack(t.ctx, &t.Message, payload.Budget{
-		MaxBytes: s.options.MaxJobBytes,
+	return t.source.codec.Unpack(t.ctx, &t.Message, payload.Budget{
+		MaxBytes: t.source.codec.MaxJobBytes,
 		Download: func(bytes int) (err error) {
 			share := int64(min(bytes, s.options.MaxBytesInFlight))
 			if err = s.downloads.Acquire(t.ctx, share); err == nil {
@@ -106,7 +108,7 @@ func (s *session) awaitStore(t *task) verdict {
 // buryBadPayload ignores the BadMessage rule: deleting would hide that data was lost.
 func (s *session) buryBadPayload(t *task, err error) verdict {
 	s.options.Stats.Count(stats.BadMessage)
-	h := history(t)
+	h := t.Rewritten()
 	h.Bounces++
 	return s.apply(t, behavior.DeadLetter(), queue.BadMessage, behavior.Case{Count: h.Bounces + h.LostLeases, Err: err}, h)
 }
@@ -119,27 +121,4 @@ func (s *session) shed(t *task) {
 	}
 	s.expanded.Release(t.expanded)
 	t.expanded = 0
-}
-
-// cleanUp deletes the payload of a settled task, if nothing can need it any more.
-func (s *session) cleanUp(t *task) {
-	payloads := s.options.Payloads
-	switch {
-	case t.verdict.Action != queue.Ack || !payloads.Owns(&t.Message):
-		return
-	case payloads.Cleanup == payload.DeleteNever, t.Shared && payloads.Cleanup != payload.DeleteAlways:
-		return
-	case t.lost || !time.Now().Before(t.leaseEnd):
-		return // SQS confirms a stale delete, while another worker has the message
-	case t.verdict.result != Succeeded && t.LostLeases+t.Uncounted > 0:
-		return // a worker may have died between writing a retry or a dead letter and removing this message
-	}
-	s.cleaning++
-	s.calls.Go(func() {
-		if err := payloads.Delete(s.callCtx, &t.Message); err != nil {
-			s.options.Stats.Count(stats.ServiceError)
-			s.log(t).Warn("could not delete a finished job's payload; it stays in the store", "error", redact.Error(err))
-		}
-		s.locked(func() { s.cleaning-- })
-	})
 }

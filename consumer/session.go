@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/internal/ending"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/strategy"
@@ -50,7 +51,7 @@ type session struct {
 	stuck     int                // parked tasks that could not be handed back
 	running   int                // slots in use
 	receiving int                // receives in flight
-	cleaning  int                // payloads being deleted
+	ending    int                // settled jobs whose listeners are still at work
 	isolation
 
 	pool      pool
@@ -85,6 +86,7 @@ type task struct {
 	executing atomic.Bool // once set, info and started may be read by others
 	expanded  int64       // its share of Consumer.expanded
 	followUps followUps
+	ending    *ending.Ending // set if the job ends and a listener may want that
 
 	// These are guarded by the lock.
 	limit             *limit // the limit that admitted it
@@ -115,6 +117,13 @@ func (c *Consumer) serve(ctx context.Context, p plan) (*session, error) {
 		}
 	})
 	<-s.done
+	var grace time.Duration
+	if s.finite {
+		grace = settleGrace // or where every call is a short drain, no sweep of expired keys would get anywhere
+	}
+	for _, f := range s.feeds {
+		s.calls.Go(func() { f.path.Close(grace) })
+	}
 	s.calls.Wait()
 	return s, s.err
 }
@@ -162,7 +171,7 @@ func (s *session) advance() {
 	}
 	if !s.stopping {
 		s.fetch()
-	} else if len(s.held) == 0 && s.receiving == 0 && s.cleaning == 0 {
+	} else if len(s.held) == 0 && s.receiving == 0 && s.ending == 0 {
 		s.end()
 	}
 }

@@ -6,18 +6,15 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/internal/ending"
 	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/stats"
 )
 
 // decide records what becomes of t and lines it up to be settled.
 func (s *session) decide(t *task, v verdict) {
-	s.record(t, v)
-	s.lineUp(t)
-}
-
-func (s *session) record(t *task, v verdict) {
 	v.Delivery = t.Delivery
 	t.verdict = v
 	if v.result == None {
@@ -26,9 +23,6 @@ func (s *session) record(t *task, v verdict) {
 		s.result = v.result
 	}
 	t.source.backlog++
-}
-
-func (s *session) lineUp(t *task) {
 	// Without the lease, a copy would double a message that comes back anyway.
 	if t.lost && t.verdict.Action != queue.Ack && !t.inCall {
 		s.drop(t)
@@ -70,12 +64,13 @@ func (s *session) settle(f *feed, tasks []*task) {
 	s.locked(func() {
 		f.settling--
 		var again []*task
+		var ended []*ending.Ending
 		var fault error
 		for i, t := range tasks {
 			t.inCall = false
 			switch err := errs[i]; {
 			case err == nil:
-				s.settled(t)
+				ended = s.settled(t, ended)
 			case errors.Is(err, queue.ErrLeaseLost):
 				if !t.lossCounted {
 					s.countLoss(t)
@@ -91,6 +86,7 @@ func (s *session) settle(f *feed, tasks []*task) {
 				fault, again = err, append(again, t)
 			}
 		}
+		s.afterEnd(f, ended)
 		s.report(f, settleCall, fault)
 		if len(again) > 0 {
 			s.settleLater(f, again)
@@ -114,18 +110,31 @@ func (s *session) settleLater(f *feed, tasks []*task) {
 	})
 }
 
-func (s *session) settled(t *task) {
-	if t.verdict.counted {
-		s.options.Stats.Count(t.verdict.event)
+// settled takes t out of the session, and adds its ending to ended if a listener wants that now.
+func (s *session) settled(t *task, ended []*ending.Ending) []*ending.Ending {
+	if t.Buried != nil {
+		s.buriedByDriver(t)
+	}
+	if event, counted := events[t.verdict.status]; counted {
+		s.options.Stats.Count(event)
 	}
 	if t.verdict.deferred {
+		s.options.Stats.Count(stats.Deferred)
 		// Cloud services round a delay up to whole seconds.
 		if due := time.Now().Add(t.verdict.Delay + time.Second); due.After(s.deferredUntil) {
 			s.deferredUntil = due
 		}
 	}
-	s.cleanUp(t)
 	s.drop(t)
+	if t.ending != nil {
+		// SQS confirms a stale delete while another worker has the message. And a worker may have died
+		// between writing a retry or a dead letter and removing this message.
+		t.ending.Repeated = t.lost || !time.Now().Before(t.leaseEnd) || t.verdict.result != Succeeded && t.LostLeases+t.Uncounted > 0
+		if t.source.path.After.Want(t.ending) {
+			ended = append(ended, t.ending)
+		}
+	}
+	return ended
 }
 
 // unsettled gives up on a settlement. The message stays, and comes back when its lease ends.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/redact"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
@@ -67,7 +68,7 @@ func (s *session) work(t *task) {
 func (s *session) handle(t *task) {
 	if t.job == nil {
 		if v, runnable := s.prepare(t); !runnable {
-			s.finish(t, v)
+			s.finish(t, s.endOrWait(t, v))
 			return
 		}
 		if l := s.limits[t.info.Name]; l != nil && t.limit == nil && !s.admit(t, l) {
@@ -81,16 +82,13 @@ func (s *session) handle(t *task) {
 func (s *session) finish(t *task, v verdict) {
 	t.cancel(nil)
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.running--
 	if len(s.feeds) > 1 && !t.started.IsZero() {
 		average(&s.runTime, time.Since(t.started))
 	}
-	limited, open := t.limit != nil, t.verdict.Action == 0 && !s.over
-	keyed, outage := open && endsUnique(t, &v), len(t.source.unfreed) > 0
-	s.leave(t)
-	if keyed {
-		s.record(t, v)
-	} else if open {
+	limited := t.limit != nil
+	if s.leave(t); t.verdict.Action == 0 && !s.over {
 		s.decide(t, v)
 	}
 	s.advance()
@@ -98,10 +96,6 @@ func (s *session) finish(t *task, v verdict) {
 		for i := len(s.sessions) - 1; i >= 0; i-- {
 			s.sessions[i].advance()
 		}
-	}
-	s.mu.Unlock()
-	if keyed {
-		s.freeKey(t, outage)
 	}
 }
 
@@ -129,14 +123,14 @@ func (s *session) prepare(t *task) (v verdict, runnable bool) {
 	if !t.Expires.IsZero() && time.Now().After(t.Expires) {
 		return s.expire(t), false
 	}
-	// Decoding may be what kills the worker, so this comes first.
+	// Decoding may be what kills the worker, so this comes first, and runs no compressor of the user's.
 	if t.LostLeases >= buryAfter {
-		return s.buryFatal(t, peekName(t.Body)), false
+		return s.buryFatal(t, wire.JobName(t.Body)), false
 	}
 	var name string
 	var descriptor []byte
-	err := s.guard(t, func() (err error) {
-		if descriptor, err = s.decode(t); err == nil {
+	err := s.guard(t.source, t.ID, func() (err error) {
+		if descriptor, err = s.unpack(t); err == nil {
 			t.job, name, err = s.registry.Bind(descriptor)
 		}
 		return err
@@ -154,10 +148,22 @@ func (s *session) prepare(t *task) (v verdict, runnable bool) {
 		return s.buryFatal(t, name), false
 	case t.Uncounted >= aloneAfter && !t.InPlace:
 		// Bounces and lost leases look alike until the message is rewritten with its history.
-		return verdict{Settlement: queue.Settlement{Action: queue.Release, History: history(t)}}, false
+		return verdict{Settlement: queue.Settlement{Action: queue.Release, History: t.Rewritten()}}, false
 	}
-	t.info = job.Info{ID: t.ID, Name: name, Attempt: failures(t) + 1, Enqueued: t.Enqueued, Group: t.Group, Headers: s.options.Payloads.Redact(t.Headers)}
+	t.info = t.describe(name)
 	return verdict{}, true
+}
+
+// peekName returns the job's name, or "" if that takes a store or much memory to read.
+func (t *task) peekName() string {
+	c := t.source.codec
+	c.MaxJobBytes = max(1<<20, len(t.Body))
+	_, d, _ := c.Peek(&t.Message)
+	return d.Job
+}
+
+func (t *task) describe(name string) job.Info {
+	return job.Info{ID: t.ID, Name: name, Attempt: failures(t) + 1, Enqueued: t.Enqueued, Group: t.Group, Headers: t.source.codec.Redact(t.Headers)}
 }
 
 func (s *session) execute(t *task) error {
@@ -175,7 +181,7 @@ func (s *session) execute(t *task) error {
 	due := slices.MaxFunc([]time.Time{t.Enqueued, t.Requeued, t.NotBefore}, time.Time.Compare)
 	s.options.Stats.Started(t.info.Name, max(0, t.started.Sub(due)))
 	t.executing.Store(true)
-	err := s.guard(t, func() error { return s.handler(ctx, t.job) })
+	err := s.guard(t.source, t.ID, func() error { return s.handler(ctx, t.job) })
 	if err != nil && timeout > 0 && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("timed out after %s: %w", timeout, err)
 	}
@@ -185,13 +191,14 @@ func (s *session) execute(t *task) error {
 // conclude turns what a job returned into a verdict, and counts the run.
 func (s *session) conclude(t *task, err error) verdict {
 	took := time.Since(t.started)
-	followUps := t.followUps.close()
-	if err == nil && len(followUps) > 0 {
-		err = s.guard(t, func() error { return s.enqueueFollowUps(t, followUps) })
+	t.followUps.close()
+	v, outcome := verdict{Settlement: queue.Settlement{Action: queue.Ack}, result: Succeeded, status: queue.Succeeded}, stats.Succeeded
+	if err == nil {
+		err = s.beforeEnd(t, &v)
 	}
-	v, outcome := verdict{Settlement: queue.Settlement{Action: queue.Ack}, result: Succeeded}, stats.Succeeded
 	if err != nil {
 		v, outcome = s.answer(t, err)
+		v = s.endOrWait(t, v)
 	} else if s.options.Logger.Enabled(t.ctx, slog.LevelDebug) {
 		s.log(t).Debug("job succeeded", "job", t.info.Name, "took", took)
 	}
@@ -201,12 +208,14 @@ func (s *session) conclude(t *task, err error) verdict {
 	return v
 }
 
+var errPanic = errors.New("panic")
+
 // guard calls users' code and turns a panic into an error.
-func (s *session) guard(t *task, call func() error) (err error) {
+func (s *session) guard(f *feed, id string, call func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			err = fmt.Errorf("panic: %v", value)
-			s.log(t).Error("recovered from a panic", "error", redact.Error(err), "stack", string(debug.Stack()))
+			err = fmt.Errorf("%w: %v", errPanic, value)
+			s.queueLog(f).Error("recovered from a panic", "id", id, "error", redact.Error(err), "stack", string(debug.Stack()))
 		}
 	}()
 	return call()

@@ -59,14 +59,14 @@ func otherWaysToLook(q config.Queue) string {
 
 type jobRow struct {
 	peekRow
-	Status  sqlite.Status     `json:"status"`
+	Status  queue.Status      `json:"status"`
 	Headers map[string]string `json:"headers,omitempty"`
 	Class   queue.Class       `json:"class,omitempty"`
 	Reason  string            `json:"reason,omitempty"`
 	Died    time.Time         `json:"died,omitzero"`
 }
 
-func (a *app) showJob(j *sqlite.Job, asJSON bool) error {
+func (a *app) showJob(j *queue.Job, asJSON bool) error {
 	row := jobRow{newPeekRow(&j.Message), j.Status, a.config.Consumer.Payloads.Redact(j.Headers), j.Cause.Class, j.Cause.Reason, j.Died.UTC()}
 	row.Job = cmp.Or(j.Cause.Job, row.Job)
 	out := display.NewListing[jobRow](a.stdout, asJSON, "ID", "JOB", "STATUS", "FAILURES", "DUE", "BODY", "REASON")

@@ -1,11 +1,9 @@
 // Package payload carries jobs that are larger than a queue's messages. A job that fits is sent as
 // it is, one that does not is compressed, and one that still does not goes to a [Store], with a
-// pointer to it on the queue. Give producers and consumers the same options:
+// pointer to it on the queue. Give the options to the queue, for its producers and consumers:
 //
 //	store, err := file.Open("payloads")
-//	payloads := &payload.Options{Store: store}
-//	p := producer.New(q, &producer.Options{Payloads: payloads})
-//	c := consumer.New(q, &jobs, &consumer.Options{Payloads: payloads})
+//	q := millrace.With(driver, &millrace.Options{Payloads: &payload.Options{Store: store}})
 //
 // Code that uses neither can call [Options.Offload] and [Options.Restore].
 package payload
@@ -80,6 +78,20 @@ const (
 	// DeleteNever leaves every payload to the store's lifecycle rule.
 	DeleteNever
 )
+
+// Holder is a queue that carries payload options, as one from millrace.With does.
+type Holder interface {
+	// Payloads may return nil.
+	Payloads() *Options
+}
+
+// For returns own or, if that is nil, the options that q carries. q is a [queue.Queue] or a [queue.Admin].
+func For(q any, own *Options) *Options {
+	if holder, ok := queue.As[Holder](q); ok && own == nil {
+		return holder.Payloads()
+	}
+	return own
+}
 
 var defaults Options
 

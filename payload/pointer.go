@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/millrace/millrace/internal/relay"
+	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -60,7 +60,7 @@ func (o *Options) jobPointerOf(m *queue.Message) (p pointer, ok bool) {
 	}
 	p = pointer{Key: m.Headers[o.keyHeader()], link: m.Headers[o.linkHeader()]}
 	ours := m.Headers[checksumHeader] != "" || m.Headers[compressorHeader] != ""
-	return p, p.Key != "" && !ours && len(m.Body) <= maxPointerBytes && relay.JobName(m.Body) == ""
+	return p, p.Key != "" && !ours && len(m.Body) <= maxPointerBytes && wire.JobName(m.Body) == ""
 }
 
 // parseS3Pointer reads Java's and Python's [class, object], and .NET's bare object.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace/millrace/internal/unique"
 	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/state"
 )
 
 // errDuplicate is a refusal for as long as it takes to discard the job's payload.
@@ -16,14 +17,15 @@ var errDuplicate = queue.Permanent(errors.New("the unique key is held"))
 // passes the middleware, it carries the key's marker, by which the innermost handler finds it.
 type commit struct {
 	key   *unique.Key
-	store unique.Committer
+	queue queue.Transactor
+	store state.Store
 
 	arrived, duplicate atomic.Bool // middleware may call the next handler from any goroutine
 }
 
 func (p *Producer) enqueueWithKey(ctx context.Context, c *commit, enqueue func(ticket string) (string, error)) (id string, duplicate bool, err error) {
 	// Looking first keeps nearly every duplicate from the middleware and the payload store.
-	if len(p.options.Middleware) > 0 || p.options.Payloads != nil && p.options.Payloads.Store != nil {
+	if len(p.options.Middleware) > 0 || p.codec.Options != nil && p.codec.Store != nil {
 		if id, held, err := c.key.Holder(ctx, c.store); held || err != nil {
 			return id, held, err
 		}
@@ -54,8 +56,8 @@ func (p *Producer) commitOf(m *queue.Message) *commit {
 
 func (c *commit) send(ctx context.Context, m queue.Message) Result {
 	c.arrived.Store(true)
-	m.Headers = withTicket(m.Headers, c.key.Ticket())
-	id, duplicate, err := c.key.Commit(ctx, c.store, m)
+	m.Headers = withHeader(m.Headers, unique.Header, c.key.Ticket())
+	id, duplicate, err := c.key.Commit(ctx, c.queue, m)
 	if c.duplicate.Store(duplicate); duplicate {
 		err = errDuplicate
 	}

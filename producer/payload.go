@@ -3,8 +3,9 @@ package producer
 import (
 	"context"
 	"fmt"
-	"sync"
-	"sync/atomic"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/queue"
 )
@@ -14,25 +15,30 @@ const storeCalls = 8
 
 // pack makes each message fit the queue, and puts the error of any that cannot in its result.
 func (p *Producer) pack(ctx context.Context, messages []queue.Message, results []Result) {
-	payloads := p.options.Payloads
 	if len(messages) == 1 {
-		results[0].Err = payloads.Pack(ctx, p.queue, &messages[0])
+		results[0].Err = p.codec.Pack(ctx, p.queue, &messages[0])
 		return
 	}
-	if payloads == nil && p.allFit(messages) {
+	if p.codec.SendsAsIs() && p.allFit(messages) {
 		return
 	}
 	// Ending the context fails the remaining uploads, so that an outage costs one wait.
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	inParallel(len(messages), func(i int) {
-		err := payloads.Pack(ctx, p.queue, &messages[i])
-		if err != nil && !queue.IsPermanent(err) {
-			giveUp(err)
-			err = context.Cause(ctx)
-		}
-		results[i].Err = err
-	})
+	var calls errgroup.Group
+	calls.SetLimit(storeCalls)
+	for i := range messages {
+		calls.Go(func() error {
+			err := p.codec.Pack(ctx, p.queue, &messages[i])
+			if err != nil && !queue.IsPermanent(err) {
+				giveUp(err)
+				err = context.Cause(ctx)
+			}
+			results[i].Err = err
+			return nil
+		})
+	}
+	_ = calls.Wait() // results has the errors
 	broken := map[string]error{}
 	for i := range messages {
 		group, result := messages[i].Group, &results[i]
@@ -57,36 +63,21 @@ func (p *Producer) allFit(messages []queue.Message) bool {
 
 // discard deletes the payloads that pack stored for jobs which were certainly not sent.
 func (p *Producer) discard(ctx context.Context, jobs []Outgoing, messages []queue.Message, results []Result) {
-	payloads := p.options.Payloads
-	var unsent []int
-	for i := range results {
-		if err := results[i].Err; err != nil && queue.IsPermanent(err) && payloads.Owns(&messages[i]) && !payloads.Owns(&jobs[i].Message) {
-			unsent = append(unsent, i)
-		}
-	}
-	if len(unsent) == 0 {
+	if !slices.ContainsFunc(results, func(r Result) bool { return r.Err != nil }) {
 		return
 	}
-	ctx, giveUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer giveUp()
-	inParallel(len(unsent), func(n int) {
-		result := &results[unsent[n]]
-		if err := payloads.Delete(ctx, &messages[unsent[n]]); err != nil {
-			giveUp()
-			result.Err = fmt.Errorf("%w; then, %s", result.Err, err.Error())
+	calls, ctx := errgroup.WithContext(context.WithoutCancel(ctx))
+	calls.SetLimit(storeCalls)
+	for i := range results {
+		if unsent := results[i].Err; queue.IsPermanent(unsent) && p.codec.Owns(&messages[i]) && !p.codec.Owns(&jobs[i].Message) {
+			calls.Go(func() error {
+				err := p.codec.Delete(ctx, &messages[i])
+				if err != nil {
+					results[i].Err = fmt.Errorf("%w; then, %s", unsent, err.Error())
+				}
+				return err
+			})
 		}
-	})
-}
-
-func inParallel(count int, do func(i int)) {
-	var next atomic.Int64
-	var workers sync.WaitGroup
-	for range min(count, storeCalls) {
-		workers.Go(func() {
-			for i := next.Add(1) - 1; i < int64(count); i = next.Add(1) - 1 {
-				do(int(i))
-			}
-		})
 	}
-	workers.Wait()
+	_ = calls.Wait() // results has the errors
 }

@@ -16,9 +16,10 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
+	"github.com/millrace/millrace/internal/codec"
 	"github.com/millrace/millrace/internal/send"
-	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
@@ -30,11 +31,10 @@ type Options struct {
 	// MaxJobBytes is the largest descriptor, before any compression. The default, 128 MiB, is
 	// also the consumer's.
 	MaxJobBytes int
-	// Payloads says how large jobs are compressed and stored. By default one that does not fit the
-	// queue is compressed, and refused if that is not enough.
+	// Payloads and State override those that the queue has from millrace.With. With no payload
+	// options, a job that does not fit the queue is compressed, and refused if that is not enough.
 	Payloads *payload.Options
-	// State holds the keys of unique jobs, if the queue cannot. See [state.For].
-	State state.Store
+	State    state.Store
 
 	// Middleware wraps every enqueue, the first outermost.
 	Middleware []Middleware
@@ -65,11 +65,14 @@ type Result struct {
 type Producer struct {
 	queue   queue.Queue
 	options Options
+	codec   codec.Codec
 	invalid error // what is wrong with the options
 	sender  *send.Sender
 	handler Handler
 	// committing holds a *commit for each unique job that is on its way through the middleware.
 	committing sync.Map
+	// stateName is that of the borrowed state, once a unique job has needed it.
+	stateName atomic.Pointer[string]
 }
 
 // New returns a producer for q.
@@ -78,8 +81,8 @@ func New(q queue.Queue, options *Options) *Producer {
 	if options != nil {
 		p.options = *options
 	}
-	p.options.MaxJobBytes = cmp.Or(p.options.MaxJobBytes, wire.DefaultMaxBytes)
-	p.invalid = p.options.Payloads.Check()
+	p.codec = codec.For(q, p.options.Payloads, p.options.MaxJobBytes)
+	p.invalid = p.codec.Check()
 	p.handler = p.send
 	for _, wrap := range slices.Backward(p.options.Middleware) {
 		p.handler = wrap(p.handler)
@@ -158,7 +161,7 @@ func failAll(results []Result, err error) {
 func (p *Producer) encodeAll(jobs []job.Job, template *queue.Message, results []Result) []Outgoing {
 	outgoing := make([]Outgoing, 0, len(jobs))
 	for i, j := range jobs {
-		body, err := p.encode(j)
+		body, err := p.codec.Marshal(j)
 		switch {
 		case err == nil:
 			outgoing = append(outgoing, Outgoing{Job: j, Message: *template})
@@ -190,14 +193,6 @@ func (p *Producer) handle(ctx context.Context, outgoing []Outgoing, results []Re
 		}
 	}
 	return down
-}
-
-func (p *Producer) encode(j job.Job) ([]byte, error) {
-	body, err := job.Marshal(j)
-	if err == nil && len(body) > p.options.MaxJobBytes {
-		err = fmt.Errorf("%w: job %s is %d bytes, and MaxJobBytes is %d", queue.ErrTooLarge, job.Name(j), len(body), p.options.MaxJobBytes)
-	}
-	return body, err
 }
 
 // send is the innermost handler.

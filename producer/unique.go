@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/unique"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
@@ -42,23 +43,48 @@ func (p *Producer) EnqueueUnique(ctx context.Context, u Unique, j job.Job, optio
 	if err != nil {
 		return "", false, fmt.Errorf("unique jobs need shared state: %w", err)
 	}
+	hold.InTransaction = p.queue.Limits().InTransaction
 	key := unique.NewKey(hold)
 	enqueue := func(ticket string) (string, error) {
-		return p.Enqueue(ctx, j, append(slices.Clip(options), func(s *settings) error {
-			s.message.Headers = withTicket(s.message.Headers, ticket)
-			return nil
-		})...)
+		return p.Enqueue(ctx, j, append(slices.Clip(options), reserved(unique.Header, ticket))...)
 	}
-	if committer, ok := unique.CommitterOf(p.queue); ok {
-		return p.enqueueWithKey(ctx, &commit{key: key, store: committer}, enqueue)
+	if database, ok := queue.TransactorOf(p.queue); ok {
+		return p.enqueueWithKey(ctx, &commit{key: key, queue: database, store: store}, enqueue)
+	}
+	if _, own := queue.As[state.Holder](p.queue); !own && !hold.Window {
+		name, err := p.nameOf(ctx, store)
+		if err != nil {
+			return "", false, fmt.Errorf("taking the unique key: %w", err)
+		}
+		options = append(slices.Clip(options), reserved(unique.StateHeader, name))
 	}
 	return key.Send(ctx, store, func() (string, error) { return enqueue(key.Ticket()) })
 }
 
-func withTicket(headers map[string]string, ticket string) map[string]string {
+// nameOf returns the name of the borrowed state, by which a worker can tell that it has another.
+func (p *Producer) nameOf(ctx context.Context, store state.Store) (string, error) {
+	if name := p.stateName.Load(); name != nil {
+		return *name, nil
+	}
+	name, err := claim.StateName(ctx, store)
+	if err == nil {
+		p.stateName.Store(&name)
+	}
+	return name, err
+}
+
+// reserved is [Header] for one of Millrace's own.
+func reserved(name, value string) Option {
+	return func(s *settings) error {
+		s.message.Headers = withHeader(s.message.Headers, name, value)
+		return nil
+	}
+}
+
+func withHeader(headers map[string]string, name, value string) map[string]string {
 	with := make(map[string]string, len(headers)+1)
 	maps.Copy(with, headers)
-	with[unique.Header] = ticket
+	with[name] = value
 	return with
 }
 
@@ -80,7 +106,7 @@ func (u Unique) hold(options []Option) (unique.Hold, error) {
 // a cloud queue. On the SQLite and memory queues it does nothing, as their Purge frees just the keys
 // of the jobs that it deletes.
 func (p *Producer) FreeUniqueKeys(ctx context.Context) error {
-	if _, ok := unique.CommitterOf(p.queue); ok {
+	if _, ok := queue.TransactorOf(p.queue); ok {
 		return nil
 	}
 	store, err := state.For(p.queue, p.options.State)

@@ -67,3 +67,11 @@ func ExamplePermanent() {
 	fmt.Println(err, queue.IsPermanent(err))
 	// Output: send: access is denied true
 }
+
+func ExampleAs() {
+	var q queue.Queue = memory.New()
+	_, canFind := queue.As[queue.Finder](q)
+	_, isDatabase := queue.TransactorOf(q)
+	fmt.Println(canFind, isDatabase)
+	// Output: false true
+}

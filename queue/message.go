@@ -23,6 +23,9 @@ type Message struct {
 	NotBefore time.Time
 	// Expires, unless zero, is when a job that is still waiting is dropped.
 	Expires time.Time
+	// Local keeps a message from a topic's other subscribers: it goes only to this queue's own
+	// consumers. Only Send reads it.
+	Local bool
 	// Enqueued is when the service first took the job. It stays through retries, dead letters and
 	// redrives. Send ignores it.
 	Enqueued time.Time
@@ -62,6 +65,21 @@ type Delivery struct {
 
 	// Receipt is the driver's own record of the lease.
 	Receipt any
+	// Buried is set by a Settle that makes the message a dead letter in place of releasing it.
+	Buried *Cause
+}
+
+// Rewritten returns the History to store with the message, after which the back end no longer
+// reports Uncounted.
+func (d *Delivery) Rewritten() History {
+	h := d.History
+	h.Bounces += d.Uncounted
+	return h
+}
+
+// PutBack returns the settlement for a message that has not run. It spends none of its budgets.
+func (d *Delivery) PutBack(delay time.Duration) Settlement {
+	return Settlement{Delivery: d, Action: Bounce, Delay: delay, History: d.Rewritten()}
 }
 
 // Action is a way to end a lease.

@@ -6,7 +6,8 @@
 //	q, err := sqlite.Open(ctx, "jobs.db", nil)
 //	id, err := producer.New(q, nil).Enqueue(ctx, HelloWho{Who: "World"})
 //
-// To add a back end, implement [Queue] and [Admin] and pass queue/queuetest.
+// To add a back end, implement [Queue] and [Admin] and pass queue/queuetest. Whatever else a driver
+// can do is a capability, which [As] finds.
 package queue
 
 import (
@@ -38,8 +39,8 @@ type Queue interface {
 
 	// Settle ends leases and returns one error for each, in order. A driver that moves a message
 	// writes the copy before it removes the original, and does not write it again when a
-	// settlement that failed halfway is repeated. It buries, and logs, a message that the service
-	// would not keep until a release's delay is over.
+	// settlement that failed halfway is repeated. It buries a message that the service would not
+	// keep until a release's delay is over, and says so in [Delivery.Buried].
 	Settle(ctx context.Context, settlements []Settlement) []error
 
 	// Size is what m counts against the byte limits: its size as encoded for the service, with
@@ -79,6 +80,10 @@ type Limits struct {
 	// InTransaction says that Send works in a transaction of the enqueuer's. It is then called on the
 	// enqueuer's goroutine and with its context, and is never merged with another call or repeated.
 	InTransaction bool
+
+	// Unshared says that no message reaches the queue through a topic, so that a dead letter's
+	// payload is needed by nobody else. See [Delivery.Shared].
+	Unshared bool
 }
 
 // Request says what one Receive may take.

@@ -161,7 +161,7 @@ func (t *ticker) confirm(tick time.Time) (wake time.Time, err error) {
 
 // enqueue outlasts ctx a little: a program that exits during a send leaves the tick to be repeated.
 func (t *ticker) enqueue(ctx context.Context, tick time.Time) (string, error) {
-	ctx, cancel := claim.Linger(ctx, claim.Length/2)
+	ctx, cancel := retry.Linger(ctx, claim.Length/2)
 	defer cancel()
 	id := producer.ID(t.Name + "@" + tick.UTC().Format(time.RFC3339Nano))
 	return t.producer.Enqueue(ctx, t.Job, append(slices.Clip(t.Options), id)...)

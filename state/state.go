@@ -4,7 +4,7 @@
 // The SQLite and memory queues hold their own state, with no setting. A cloud queue cannot, so it
 // borrows a payload store's:
 //
-//	p := producer.New(q, &producer.Options{State: store.State("orders")})
+//	q := millrace.With(driver, &millrace.Options{State: store.State("orders")})
 //
 // To keep state elsewhere, implement [Store] and pass state/statetest.
 package state
@@ -56,14 +56,36 @@ type Holder interface {
 	State() Store
 }
 
+// Borrower is a queue that carries a store's state, as one from millrace.With does.
+type Borrower interface {
+	// BorrowedState may return nil.
+	BorrowedState() Store
+}
+
 // For returns the state of q: its own if it is a [Holder], so that all its users agree, or else
-// other. With neither it returns [ErrNowhere].
+// other, or else what it borrows. With none of them it returns [ErrNowhere].
 func For(q queue.Queue, other Store) (Store, error) {
-	if holder, ok := q.(Holder); ok {
+	if holder, ok := queue.As[Holder](q); ok {
 		return holder.State(), nil
+	}
+	if borrower, ok := queue.As[Borrower](q); ok && other == nil {
+		other = borrower.BorrowedState()
 	}
 	if other == nil {
 		return nil, ErrNowhere
 	}
 	return other, nil
+}
+
+// User is a driver that keeps in the state what its service cannot store with a message.
+type User interface {
+	// UseState may be called at any time, and more than once.
+	UseState(Store)
+}
+
+// Lend gives q the store, if it is a [User].
+func Lend(q queue.Queue, store Store) {
+	if user, ok := queue.As[User](q); ok {
+		user.UseState(store)
+	}
 }

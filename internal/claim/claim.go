@@ -8,10 +8,13 @@ package claim
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
+	mathrand "math/rand/v2"
 	"time"
 
 	"github.com/millrace/millrace/internal/retry"
@@ -22,6 +25,12 @@ import (
 // Length is how long a claim lasts without renewal, and so how long a crash holds others up. The
 // replicas' clocks must agree to within a few seconds, or a live claim looks lapsed.
 const Length = 10 * time.Second
+
+// maxPause is about the longest wait after a conflict. Stores bill each attempt.
+const maxPause = 250 * time.Millisecond
+
+// ErrUnreadable means that a record is damaged, or of another format. It is left as it is.
+var ErrUnreadable = queue.Permanent(errors.New("a record in the shared state cannot be read"))
 
 // Until returns when a claim that is made or renewed now lapses.
 func Until() time.Time { return time.Now().Add(Length).UTC() }
@@ -69,9 +78,13 @@ func (r *Record[T]) Read(ctx context.Context) (value T, err error) {
 // change must know its own work.
 func (r *Record[T]) Update(ctx context.Context, change func(*T) Step) error {
 	return retry.Do(ctx, func(ctx context.Context) error {
-		for ctx.Err() == nil {
+		// The first repeat is at once, as the conflict may only be with the value that we remembered.
+		for pause := time.Duration(0); ctx.Err() == nil; pause = min(2*pause+time.Millisecond, maxPause) {
 			if err := r.Try(ctx, change); !errors.Is(err, state.ErrConflict) {
 				return err
+			}
+			if pause > 0 {
+				retry.Sleep(ctx, pause/2+mathrand.N(pause))
 			}
 		}
 		return ctx.Err()
@@ -88,8 +101,8 @@ func (r *Record[T]) Try(ctx context.Context, change func(*T) Step) (err error) {
 		}
 	}
 	var value T
-	if json.Unmarshal(r.entry.Value, &value) != nil {
-		value = *new(T) // a damaged record counts as none, and is replaced
+	if len(r.entry.Value) > 0 && json.Unmarshal(r.entry.Value, &value) != nil {
+		return fmt.Errorf("%w: delete the key %s, unless a later release wrote it", ErrUnreadable, r.key)
 	}
 	var data []byte
 	switch step := change(&value); {
@@ -137,12 +150,16 @@ func (r *Record[T]) Finish(change func(*T) Step) error {
 	return r.Update(ctx, change)
 }
 
-// Linger returns a context that ends d after ctx does, for work that is better finished than cut short.
-func Linger(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		retry.Sleep(longer, d)
-		cancel()
+// StateName returns a random name that the store keeps for itself, by which a message can say which
+// state it depends on.
+func StateName(ctx context.Context, store state.Store) (name string, err error) {
+	err = Open[string](store, "name").Update(ctx, func(stored *string) Step {
+		if name = *stored; name != "" {
+			return Keep
+		}
+		name = rand.Text()[:12]
+		*stored = name
+		return Write
 	})
-	return longer, func() { stop(); cancel() }
+	return name, err
 }

@@ -5,12 +5,8 @@ import (
 
 	"github.com/millrace/millrace/internal/envelope"
 	"github.com/millrace/millrace/internal/wire"
-	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 )
-
-// maxNamedBytes bounds how far a letter's body is expanded in search of its job's name.
-const maxNamedBytes = 4 << 20
 
 // Open copies an envelope onto a message from a live queue. A dead letter that another tool moved
 // back starts afresh, as after a redrive.
@@ -27,20 +23,7 @@ func NewLetter(d *queue.Delivery, e *envelope.Envelope, key, reason string, stor
 	dead := queue.DeadLetter{Message: d.Message, Cause: e.Cause, Time: e.Buried}
 	dead.History = e.History
 	if e.Buried.IsZero() {
-		dead.Cause, dead.Time = queue.Cause{Job: JobName(d.Body), Class: queue.External, Reason: reason}, stored
+		dead.Cause, dead.Time = queue.Cause{Job: wire.JobName(d.Body), Class: queue.External, Reason: reason}, stored
 	}
 	return Letter{DeadLetter: dead, Delivery: d, Key: key}
-}
-
-// JobName returns the name of the job in a message's body, or "" if it cannot be read.
-func JobName(body []byte) string {
-	data, err := wire.Decode(body, maxNamedBytes)
-	if err != nil {
-		return ""
-	}
-	descriptor, err := job.Parse(data)
-	if err != nil {
-		return ""
-	}
-	return descriptor.Job
 }

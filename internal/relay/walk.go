@@ -96,7 +96,7 @@ func (w *walk) run(ctx context.Context, receive func(context.Context) ([]Letter,
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			ctx, cancel := Linger(ctx)
+			ctx, cancel := retry.Linger(ctx, Linger)
 			defer cancel()
 			letters, err = receive(ctx)
 			return err

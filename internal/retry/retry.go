@@ -60,3 +60,13 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 		return false
 	}
 }
+
+// Linger returns a context that ends d after ctx does, for work that is better finished than cut short.
+func Linger(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		Sleep(longer, d)
+		cancel()
+	})
+	return longer, func() { stop(); cancel() }
+}

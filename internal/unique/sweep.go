@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	sweepEvery = time.Hour
+	// SweepEvery is how often some replica deletes the expired keys.
+	SweepEvery = time.Hour
 	sweepKey   = "sweep"
 	// sweepCalls lets SQLite share commits, and hides a cloud store's round trips.
 	sweepCalls = 32
@@ -43,7 +44,7 @@ func Sweep(ctx context.Context, store state.Store) (next time.Time, err error) {
 	if err != nil {
 		return claim.Until(), err
 	}
-	next = time.Now().Add(sweepEvery).UTC()
+	next = time.Now().Add(SweepEvery).UTC()
 	return next, turn.Update(ctx, ifHeldBy(token, func(r *record) claim.Step {
 		r.Expires = next
 		return claim.Write
@@ -84,12 +85,12 @@ func deleteIf(ctx context.Context, store state.Store, keys iter.Seq2[string, err
 			return cmp.Or(group.Wait(), err)
 		}
 		group.Go(func() error {
-			return claim.Open[record](store, key).Update(ctx, func(r *record) claim.Step {
+			return unlessUnreadable(claim.Open[record](store, key).Update(ctx, func(r *record) claim.Step {
 				if done(r) {
 					return claim.Delete
 				}
 				return claim.Keep
-			})
+			}))
 		})
 	}
 	return group.Wait()

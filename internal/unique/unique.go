@@ -2,7 +2,7 @@
 // job frees it:
 //
 //	id, duplicate, err := unique.NewKey(hold).Send(ctx, store, send)
-//	err = unique.Free(ctx, store, message.Headers[unique.Header])
+//	err = unique.Free(ctx, store, message.Headers)
 package unique
 
 import (
@@ -25,6 +25,9 @@ import (
 // ticket of a key that is held for a window is [Window].
 const Header = envelope.Header + "-unique"
 
+// StateHeader carries the [claim.StateName] of the store that holds the key, unless the queue does.
+const StateHeader = envelope.Header + "-state"
+
 // Window is the ticket that frees nothing.
 const Window = "window"
 
@@ -32,10 +35,6 @@ const prefix = "unique-"
 
 // Anyone can write a header, so only this much of one reaches a store.
 var validTicket = regexp.MustCompile(`^([0-9a-f]{32})\.([A-Z2-7]+)$`)
-
-// LockHolder is a store as seen from a transaction. It keeps every other writer out, so waiting for
-// another's claim would be a deadlock, and only the transaction's owner may repeat a failed call.
-type LockHolder interface{ HoldsLock() }
 
 // record is stored data: every later release must read it.
 type record struct {
@@ -54,6 +53,9 @@ type Hold struct {
 	Until time.Time
 	// Window keeps the key held after its job has ended.
 	Window bool
+	// InTransaction says that the store is the caller's transaction. That keeps every other writer
+	// out, so waiting for another's claim would be a deadlock, and no other goroutine may touch it.
+	InTransaction bool
 }
 
 // Key is one enqueue's attempt to take a key.
@@ -107,7 +109,7 @@ func (k *Key) Holder(ctx context.Context, store state.Store) (id string, held bo
 func (k *Key) Send(ctx context.Context, store state.Store, enqueue func() (string, error)) (id string, duplicate bool, err error) {
 	shared := k.in(store)
 	claimed := false
-	holder, err := k.await(ctx, store, func() (holder record, err error) {
+	holder, err := k.await(ctx, func() (holder record, err error) {
 		err = shared.Update(ctx, func(r *record) claim.Step {
 			if holder = *r; k.heldByAnother(r) {
 				return claim.Keep
@@ -129,7 +131,7 @@ func (k *Key) Send(ctx context.Context, store state.Store, enqueue func() (strin
 	}
 
 	stop := func() {}
-	if _, locked := store.(LockHolder); !locked { // a transaction is not for another goroutine to touch
+	if !k.hold.InTransaction {
 		stop = shared.Renew(ifHeldBy(k.token, func(r *record) claim.Step {
 			r.Expires = claim.Until()
 			return claim.Write
@@ -155,14 +157,13 @@ func (k *Key) Send(ctx context.Context, store state.Store, enqueue func() (strin
 }
 
 // await repeats take until the key's holder is this attempt, or one whose job has been sent.
-func (k *Key) await(ctx context.Context, store state.Store, take func() (holder record, err error)) (record, error) {
-	_, locked := store.(LockHolder)
+func (k *Key) await(ctx context.Context, take func() (holder record, err error)) (record, error) {
 	for wait := time.Millisecond; ; wait = min(2*wait, 500*time.Millisecond) {
 		holder, err := take()
 		switch {
 		case err != nil || holder.Sent || holder.Token == k.token:
 			return holder, err
-		case locked:
+		case k.hold.InTransaction:
 			return holder, queue.Permanent(errors.New("another enqueue of the key is under way, and this transaction holds it up: roll back and try again"))
 		case !retry.Sleep(ctx, wait):
 			return holder, ctx.Err()
@@ -181,18 +182,4 @@ func ifHeldBy(token string, change func(*record) claim.Step) func(*record) claim
 
 func release(token string) func(*record) claim.Step {
 	return ifHeldBy(token, func(*record) claim.Step { return claim.Delete })
-}
-
-// Free frees the ticket's key if it is still that job's. Call it before removing the job, so that
-// a crash in between cannot leave a key held for a job that is gone.
-func Free(ctx context.Context, store state.Store, ticket string) error {
-	parts := validTicket.FindStringSubmatch(ticket)
-	if parts == nil {
-		return nil
-	}
-	shared := claim.Open[record](store, prefix+parts[1])
-	if _, locked := store.(LockHolder); locked {
-		return shared.Try(ctx, release(parts[2]))
-	}
-	return shared.Update(ctx, release(parts[2]))
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/millrace/millrace/behavior"
 	"github.com/millrace/millrace/consumer"
 	"github.com/millrace/millrace/internal/bubble"
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/faulty"
 	"github.com/millrace/millrace/internal/unique"
 	"github.com/millrace/millrace/job"
@@ -218,7 +219,7 @@ func dieAt(n int64) around {
 }
 
 func TestAProducersCrashAtAnyStepSwallowsNoJob(t *testing.T) {
-	for n, want := range []int{1, 1, 1, 2, 1} { // before the read, the claim, the send, the confirmation; after
+	for n, want := range []int{1, 1, 1, 1, 1, 2, 1} { // before the two calls for the state's name, the read, the claim, the send, the confirmation; after
 		inSite(t, func(s site) {
 			_, _, _ = s.producer(dieAt(int64(n))).EnqueueUnique(s.Context(), key, work)
 			s.sends(key)
@@ -322,7 +323,7 @@ func TestOtherJobsNeverTouchTheState(t *testing.T) {
 func TestAMalformedTicketReachesNoStore(t *testing.T) {
 	store := &faulty.State{Store: memory.New().State()}
 	for _, ticket := range []string{"", unique.Window, "../sweep.A", "0123456789abcdef0123456789abcdef."} {
-		require.NoError(t, unique.Free(t.Context(), store, ticket))
+		require.NoError(t, unique.Free(t.Context(), store, map[string]string{unique.Header: ticket}))
 	}
 	require.Zero(t, store.Calls.Load())
 }
@@ -354,5 +355,42 @@ func TestRefusals(t *testing.T) {
 		c := consumer.New(cloud, registry(succeed), &consumer.Options{Logger: quiet})
 		require.NoError(s, c.Drain(s.Context()))
 		require.ErrorIs(s, c.Health(), state.ErrNowhere)
+	})
+}
+
+func TestAWorkerWithAnotherStateSaysSo(t *testing.T) {
+	inSite(t, func(s site) {
+		require.True(s, s.sends(key))
+		elsewhere := site{s.T, s.queue, memory.New().State()}
+		c := elsewhere.consumer(nil, consumer.Options{}, succeed)
+		require.NoError(s, c.Drain(s.Context()))
+		require.ErrorIs(s, c.Health(), unique.ErrOtherState)
+	})
+}
+
+func TestAKeyThatIsGoneFromTheRightStateIsNoFault(t *testing.T) {
+	inSite(t, func(s site) {
+		require.True(s, s.sends(key))
+		require.NoError(s, s.producer(nil).FreeUniqueKeys(s.Context()))
+		c := s.consumer(nil, consumer.Options{}, succeed)
+		require.NoError(s, c.Drain(s.Context()))
+		require.NoError(s, c.Health())
+	})
+}
+
+func TestAnUnreadableKeyIsNeitherTakenNorReplacedAndHoldsNoJobUp(t *testing.T) {
+	onEachDatabase(t, func(t *testing.T, q database) {
+		requireSends(t, q, true)
+		name := "unique-" + claim.Digest(key.Key)
+		entry, err := q.State().Get(t.Context(), name)
+		require.NoError(t, err)
+		_, err = q.State().Swap(t.Context(), name, entry.Version, []byte("v2"))
+		require.NoError(t, err)
+
+		require.NoError(t, consumer.New(q, registry(succeed), nil).Drain(t.Context()))
+		_, _, err = producer.New(q, nil).EnqueueUnique(t.Context(), key, work)
+		require.ErrorIs(t, err, claim.ErrUnreadable)
+		require.ErrorContains(t, err, name)
+		require.Empty(t, waitingIn(t, q))
 	})
 }

@@ -10,6 +10,8 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+
+	"github.com/millrace/millrace/job"
 )
 
 // DefaultMaxBytes is the default limit on the size of a descriptor.
@@ -33,6 +35,15 @@ func Decode(body []byte, maxBytes int) ([]byte, error) {
 		maxBytes = DefaultMaxBytes
 	}
 	return DecodeWithin(body, maxBytes, maxBytes)
+}
+
+// JobName returns the name of the job in body, or "" if it cannot be read. It is for code below the
+// codec, such as a driver, which has no payload options.
+func JobName(body []byte) string {
+	const maxBytes = 4 << 20
+	descriptor, _ := Decode(body, maxBytes) // after an error there is nothing to parse
+	d, _ := job.Parse(descriptor)
+	return d.Job
 }
 
 // NeedsRoom is the error of a [DecodeWithin] that is worth repeating with so many bytes of room.

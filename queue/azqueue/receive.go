@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/azure"
 	"github.com/millrace/millrace/internal/relay"
+	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -40,7 +41,7 @@ func (q *Queue) Receive(ctx context.Context, request queue.Request) (deliveries 
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	lingering, cancel := relay.Linger(ctx)
+	lingering, cancel := retry.Linger(ctx, relay.Linger)
 	defer cancel()
 	err = q.live.creating(lingering, func() (err error) {
 		deliveries, err = q.live.dequeue(lingering, request.Max, request.Lease)

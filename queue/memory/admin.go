@@ -71,7 +71,7 @@ func (q *Queue) Purge(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx) // the jobs are gone, so their keys must go
 	for _, e := range purged {
 		e.lease = 0
-		_ = unique.Free(ctx, &q.state.stateMap, e.Headers[unique.Header]) // a map does not fail
+		q.freeKey(e)
 	}
 	return unique.FreeStranded(ctx, &q.state.stateMap, func(string) bool { return true })
 }

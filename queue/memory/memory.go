@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/internal/unique"
 	"github.com/millrace/millrace/internal/wake"
 	"github.com/millrace/millrace/queue"
 )
@@ -23,6 +24,7 @@ type Queue struct {
 
 	mu     sync.Mutex
 	closed bool
+	lastID int
 	serial int                       // the last number given to a message, a lease or a dead letter
 	line   line                      // every message but those behind the head of their group
 	groups map[string][]*entry       // each group, oldest first
@@ -47,7 +49,7 @@ func (q *Queue) Limits() queue.Limits {
 		MessageBytes: 1 << 30, BatchBytes: 1 << 30,
 		SendBatch: 1024, ReceiveBatch: 1024, SettleBatch: 1024,
 		Receivers: 1, Calls: 1,
-		MaxWait: time.Minute,
+		MaxWait: time.Minute, Unshared: true,
 	}
 }
 
@@ -68,26 +70,29 @@ func (q *Queue) Send(_ context.Context, messages []queue.Message) []queue.Sent {
 	defer q.changed.Fire()
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	return q.send(messages, q.add)
+}
+
+// send gives each message its ID and time, and then to store.
+func (q *Queue) send(messages []queue.Message, store func(queue.Message)) []queue.Sent {
+	if q.closed {
+		return slices.Repeat([]queue.Sent{{Err: queue.ErrClosed}}, len(messages))
+	}
 	results := make([]queue.Sent, len(messages))
 	for i, m := range messages {
-		results[i] = q.send(m)
+		m.Enqueued, m.Requeued, m.DedupID, m.Local = time.Now(), time.Time{}, "", false
+		if m.ID == "" {
+			q.lastID++
+			m.ID = strconv.Itoa(q.lastID)
+		}
+		results[i].ID = m.ID
+		store(m)
 	}
 	return results
 }
 
-func (q *Queue) send(m queue.Message) queue.Sent {
-	if q.closed {
-		return queue.Sent{Err: queue.ErrClosed}
-	}
-	m.Enqueued, m.Requeued, m.DedupID = time.Now(), time.Time{}, ""
-	return queue.Sent{ID: q.add(m)}
-}
-
-func (q *Queue) add(m queue.Message) (id string) {
+func (q *Queue) add(m queue.Message) {
 	q.serial++
-	if m.ID == "" {
-		m.ID = strconv.Itoa(q.serial)
-	}
 	e := &entry{Message: m, serial: q.serial, visible: time.Now()}
 	if m.NotBefore.After(e.visible) {
 		e.visible = m.NotBefore
@@ -98,7 +103,6 @@ func (q *Queue) add(m queue.Message) (id string) {
 	if len(q.groups[m.Group]) <= 1 {
 		heap.Push(&q.line, e)
 	}
-	return m.ID
 }
 
 func (q *Queue) remove(e *entry) {
@@ -207,7 +211,16 @@ func (q *Queue) Settle(_ context.Context, settlements []queue.Settlement) []erro
 		default:
 			e.NotBefore = time.Now().Add(s.Delay)
 			q.line.move(e, e.NotBefore)
+			continue
 		}
+		q.freeKey(e)
 	}
 	return errs
+}
+
+// freeKey frees the unique key of a job that has ended, if it has one.
+func (q *Queue) freeKey(e *entry) {
+	if ticket := e.Headers[unique.Header]; ticket != "" {
+		_ = unique.FreeWithin(&q.state.stateMap, ticket) // a map does not fail
+	}
 }

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/millrace/millrace/internal/unique"
-	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"
 )
 
@@ -26,20 +24,6 @@ func (s *ownState) Swap(ctx context.Context, key, version string, value []byte) 
 	s.queue.mu.Lock()
 	defer s.queue.mu.Unlock()
 	return s.stateMap.Swap(ctx, key, version, value)
-}
-
-// Owner implements [unique.Committer].
-func (s *ownState) Owner() queue.Queue { return s.queue }
-
-// Commit implements [unique.Committer].
-func (s *ownState) Commit(ctx context.Context, change unique.Change) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	defer s.queue.changed.Fire()
-	s.queue.mu.Lock()
-	defer s.queue.mu.Unlock()
-	return change(&s.stateMap, s.queue.send)
 }
 
 // stateMap uses each value as its own version.

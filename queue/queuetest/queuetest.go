@@ -4,8 +4,8 @@
 //		queuetest.Run(t, queuetest.Harness{Open: openMyQueue})
 //	}
 //
-// It tests the contract of [queue.Queue] and [queue.Admin], and then the outcomes that a producer
-// and a consumer give on the driver.
+// It tests the contract of [queue.Queue] and [queue.Admin], the outcomes that a producer and a
+// consumer give on the driver, and each capability that the driver has.
 package queuetest
 
 import (
@@ -50,7 +50,7 @@ func Run(t *testing.T, h Harness) {
 				t.Run(name, func(t *testing.T) {
 					q := open(t)
 					t.Cleanup(func() { require.NoError(t, q.Close()) })
-					admin, ok := q.(queue.Admin)
+					admin, ok := queue.As[queue.Admin](q)
 					require.True(t, ok, "%T does not implement queue.Admin", q)
 					test(&subject{T: t, q: q, admin: admin, unfenced: h.Unfenced})
 				})
@@ -61,6 +61,10 @@ func Run(t *testing.T, h Harness) {
 	start(messageTests, h.Open)
 	start(adminTests, h.Open)
 	start(outcomeTests, h.Open)
+	sample := h.Open(t)
+	capabilities := capabilityTests(sample)
+	require.NoError(t, sample.Close())
+	start(capabilities, h.Open)
 	if h.OpenOrdered != nil {
 		start(groupTests, h.OpenOrdered)
 	} else {

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/envelope"
-	"github.com/millrace/millrace/internal/relay"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -54,7 +54,7 @@ func deadLetterOf(m *received) queue.DeadLetter {
 		letter.Cause, letter.Time = queue.Cause{Job: e.Job, Class: e.Class, Reason: description}, e.Buried
 	} else {
 		reason = cmp.Or(strings.Trim(reason+": "+description, ": "), "no reason was given")
-		letter.Cause, letter.Time = queue.Cause{Job: relay.JobName(message.Body), Class: queue.External, Reason: reason}, value(m.EnqueuedTime)
+		letter.Cause, letter.Time = queue.Cause{Job: wire.JobName(message.Body), Class: queue.External, Reason: reason}, value(m.EnqueuedTime)
 	}
 	return letter
 }

@@ -94,7 +94,7 @@ func (q *Queue) Purge(ctx context.Context) error {
 	}
 	return unique.FreeStranded(ctx, q.State(), func(id string) bool {
 		j, err := q.Lookup(ctx, id)
-		return errors.Is(err, ErrNotFound) || j.Status == Dead
+		return errors.Is(err, ErrNotFound) || j.Status == queue.Dead
 	})
 }
 

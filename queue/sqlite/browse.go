@@ -11,8 +11,7 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
-// DeadCauses calls visit with each distinct cause of a dead letter and the number that have it.
-// It reads one index and no message.
+// DeadCauses implements [queue.DeadIndex]. It reads one index and no message.
 func (q *Queue) DeadCauses(ctx context.Context, visit func(cause queue.Cause, letters int)) error {
 	// Equal causes are neighbours in the index. Counting them here takes half the time of a GROUP BY
 	// when they all differ.
@@ -38,9 +37,7 @@ SELECT job, class, reason FROM millrace_dead INDEXED BY millrace_dead_cause WHER
 	return err
 }
 
-// DeadPage returns a page of the dead letters that match the filter, the newest job first and
-// without bodies, and how many match. Unless exactly is nil they must also have that cause, in
-// which an empty field matches only an empty one.
+// DeadPage implements [queue.DeadIndex].
 func (q *Queue) DeadPage(ctx context.Context, filter queue.DeadFilter, exactly *queue.Cause, offset, limit int) (page []queue.DeadLetter, total int, err error) {
 	where, args := q.deadWhere(&filter)
 	if exactly != nil {

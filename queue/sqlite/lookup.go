@@ -3,7 +3,6 @@ package sqlite
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -12,35 +11,11 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
+// The errors of [Queue.Lookup] and [Queue.Cancel].
 var (
-	// ErrNotFound means that the queue has no job with an ID. A job that succeeded leaves no trace.
-	ErrNotFound = queue.Permanent(errors.New("the queue has no such job"))
-	// ErrNotWaiting means that a job cannot be cancelled, as it is running or dead.
-	ErrNotWaiting = queue.Permanent(errors.New("only a waiting job can be cancelled"))
+	ErrNotFound   = queue.ErrNotFound
+	ErrNotWaiting = queue.ErrNotWaiting
 )
-
-// Status is where a job is in its life.
-type Status string
-
-const (
-	// Ready is due, or behind another job of its group.
-	Ready Status = "ready"
-	// Delayed is due at its NotBefore, for its first run or for a retry.
-	Delayed Status = "delayed"
-	// Running is leased to a worker.
-	Running Status = "running"
-	// Dead is a dead letter.
-	Dead Status = "dead"
-)
-
-// Job is what [Queue.Lookup] finds.
-type Job struct {
-	queue.Message
-	Status Status
-	// Cause and Died are set if the job is Dead.
-	Cause queue.Cause
-	Died  time.Time
-}
 
 // hasID matches an ID that the sender chose (?2), or else one that is the row's own (?3).
 const hasID = ` WHERE +queue = ?1 AND (job_id = ?2 OR id = ?3 AND job_id IS NULL) `
@@ -50,10 +25,9 @@ func (q *Queue) idArgs(id string) []any {
 	return []any{q.id, id, sql.NullInt64{Int64: n, Valid: err == nil && strconv.FormatInt(n, 10) == id}}
 }
 
-// Lookup returns the job with the given ID, or [ErrNotFound]. Of several that were given one ID,
-// it returns the oldest that is alive, or else the latest dead letter.
-func (q *Queue) Lookup(ctx context.Context, id string) (Job, error) {
-	var j Job
+// Lookup implements [queue.Finder].
+func (q *Queue) Lookup(ctx context.Context, id string) (queue.Job, error) {
+	var j queue.Job
 	err := q.read(ctx, func(db conn) (err error) {
 		j, err = q.find(db, id)
 		return err
@@ -64,8 +38,8 @@ func (q *Queue) Lookup(ctx context.Context, id string) (Job, error) {
 	return j, err
 }
 
-func (q *Queue) find(db conn, id string) (j Job, err error) {
-	err = q.eachLive(db, id, func(_ int64, live Job) error {
+func (q *Queue) find(db conn, id string) (j queue.Job, err error) {
+	err = q.eachLive(db, id, func(_ int64, live queue.Job) error {
 		j = live
 		return errEnough
 	})
@@ -78,13 +52,13 @@ func (q *Queue) find(db conn, id string) (j Job, err error) {
 		if err := rows.Scan(r.targets(&died, &j.Cause.Job, &j.Cause.Class, &j.Cause.Reason)...); err != nil {
 			return err
 		}
-		j.Status, j.Died = Dead, time.UnixMicro(died)
+		j.Status, j.Died = queue.Dead, time.UnixMicro(died)
 		return r.load(db, &j.Message)
 	}, `SELECT id, lost, job_id, group_key, meta, body, died_at, job, class, reason FROM millrace_dead`+hasID+`ORDER BY died_at DESC LIMIT 1`, q.idArgs(id)...)
 	return j, err
 }
 
-func (q *Queue) eachLive(db conn, id string, visit func(rowID int64, j Job) error) error {
+func (q *Queue) eachLive(db conn, id string, visit func(rowID int64, j queue.Job) error) error {
 	now := time.Now().UnixMicro()
 	return each(db, func(rows *sql.Rows) error {
 		var r row
@@ -92,11 +66,11 @@ func (q *Queue) eachLive(db conn, id string, visit func(rowID int64, j Job) erro
 		if err := rows.Scan(r.targets(&visible, &lease)...); err != nil {
 			return err
 		}
-		j := Job{Status: Ready}
+		j := queue.Job{Status: queue.Ready}
 		if hidden := visible > now && visible != blocked; hidden && lease != 0 {
-			j.Status = Running
+			j.Status = queue.Running
 		} else if hidden {
-			j.Status, j.NotBefore = Delayed, time.UnixMicro(visible)
+			j.Status, j.NotBefore = queue.Delayed, time.UnixMicro(visible)
 		}
 		if err := r.load(db, &j.Message); err != nil {
 			return err
@@ -109,12 +83,11 @@ SELECT ?3, lost, NULL, NULL, meta, body, visible_at * lease, lease FROM millrace
 ORDER BY 1`, append(q.idArgs(id), q.firstSlot())...)
 }
 
-// Cancel deletes every ready or delayed job with the given ID, frees its unique key, and lets
-// the next job of its group run. If there is none it returns [ErrNotWaiting] or [ErrNotFound].
+// Cancel implements [queue.Finder]. It frees the job's unique key, and leaves a stored payload.
 func (q *Queue) Cancel(ctx context.Context, id string) error {
 	defer q.arrived.Fire()
 	var cancelled bool
-	var other Job
+	var other queue.Job
 	err := q.write(ctx, func(db conn) (err error) {
 		if cancelled, err = q.cancel(db, id); err == nil && !cancelled {
 			other, err = q.find(db, id)
@@ -134,8 +107,8 @@ func (q *Queue) cancel(db conn, id string) (bool, error) {
 	var ids numbers
 	var tickets []string
 	groups := map[string]bool{}
-	err := q.eachLive(db, id, func(rowID int64, j Job) error {
-		if j.Status != Running {
+	err := q.eachLive(db, id, func(rowID int64, j queue.Job) error {
+		if j.Status != queue.Running {
 			ids, tickets, groups[j.Group] = ids.add(rowID), append(tickets, j.Headers[unique.Header]), true
 		}
 		return nil

@@ -34,7 +34,7 @@ func (r lookupRig) end(s queue.Settlement) {
 	require.NoError(r, r.Settle(r.Context(), []queue.Settlement{s})[0])
 }
 
-func (r lookupRig) is(id string, want sqlite.Status) sqlite.Job {
+func (r lookupRig) is(id string, want queue.Status) queue.Job {
 	r.Helper()
 	j, err := r.Lookup(r.Context(), id)
 	require.NoError(r, err)
@@ -56,19 +56,19 @@ func TestLookupFollowsAJobThroughItsLife(t *testing.T) {
 		r, other := lookupRig{t, open(t, path, nil)}, lookupRig{t, open(t, path, &sqlite.Options{Queue: "other"})}
 		body := bytes.Repeat([]byte("large "), 100_000)
 		id := r.put(queue.Message{ID: chosen, Body: body})
-		require.Equal(t, body, r.is(id, sqlite.Ready).Body)
+		require.Equal(t, body, r.is(id, queue.Ready).Body)
 		other.lacks(id)
 		for _, near := range []string{"", "0" + id, "+" + id, id + " ", "%"} {
 			r.lacks(near)
 		}
 
 		d := r.lease()
-		r.is(id, sqlite.Running)
+		r.is(id, queue.Running)
 		require.ErrorIs(t, r.Cancel(t.Context(), id), sqlite.ErrNotWaiting)
 
 		cause := queue.Cause{Job: "Ship", Class: queue.FailedJob, Reason: "broken"}
 		r.end(queue.Settlement{Delivery: d, Action: queue.Bury, Cause: cause})
-		dead := r.is(id, sqlite.Dead)
+		dead := r.is(id, queue.Dead)
 		require.Equal(t, cause, dead.Cause)
 		require.Equal(t, body, dead.Body)
 		require.ErrorContains(t, r.Cancel(t.Context(), id), "is dead")
@@ -77,7 +77,7 @@ func TestLookupFollowsAJobThroughItsLife(t *testing.T) {
 		_, err := queue.Redrive(t.Context(), r, queue.DeadFilter{})
 		require.NoError(t, err)
 		r.end(queue.Settlement{Delivery: r.lease(), Action: queue.Release, Delay: time.Hour, History: queue.History{Failures: 1}})
-		retry := r.is(id, sqlite.Delayed)
+		retry := r.is(id, queue.Delayed)
 		require.Equal(t, 1, retry.Failures)
 		require.True(t, retry.NotBefore.After(time.Now()))
 
@@ -101,7 +101,7 @@ func TestCancelKeepsAGroupGoing(t *testing.T) {
 	head := r.lease()
 	require.Equal(t, "b", head.ID)
 
-	r.is("c", sqlite.Ready)
+	r.is("c", queue.Ready)
 	require.NoError(t, r.Cancel(t.Context(), "c"))
 	early, err := r.Receive(t.Context(), queue.Request{Max: 1, Lease: time.Hour})
 	require.NoError(t, err)
@@ -118,7 +118,7 @@ func TestCancelTakesEveryWaitingJobWithTheID(t *testing.T) {
 	r.put(m)
 	r.put(m)
 	require.NoError(t, r.Cancel(t.Context(), "twin"))
-	r.is("twin", sqlite.Running)
+	r.is("twin", queue.Running)
 	r.end(queue.Settlement{Delivery: running, Action: queue.Ack})
 	r.lacks("twin")
 }

@@ -109,7 +109,7 @@ func (q *Queue) Limits() queue.Limits {
 		MessageBytes: maxMessageBytes, BatchBytes: 4 << 20,
 		SendBatch: 4096, ReceiveBatch: 1024, SettleBatch: 1024,
 		Receivers: 1, Calls: 1,
-		MaxWait: maxWait, Interruptible: true,
+		MaxWait: maxWait, Interruptible: true, Unshared: true,
 	}
 }
 

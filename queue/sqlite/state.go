@@ -6,7 +6,6 @@ import (
 	"iter"
 
 	"github.com/millrace/millrace/internal/unique"
-	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"
 )
 
@@ -15,33 +14,7 @@ func (q *Queue) State() state.Store {
 	if q.file.writer == nil {
 		return stateTable{q.id, q.read, q.read}
 	}
-	return ownState{stateTable{q.id, q.read, q.write}, q, q}
-}
-
-// ownState is the state that can change in one transaction with its queue's jobs.
-type ownState struct {
-	stateTable
-	q     *Queue
-	owner queue.Queue // q, or q as seen from a transaction
-}
-
-// Owner implements [unique.Committer].
-func (s ownState) Owner() queue.Queue { return s.owner }
-
-// Commit implements [unique.Committer].
-func (s ownState) Commit(ctx context.Context, change unique.Change) error {
-	defer s.q.arrived.Fire()
-	return s.write(ctx, func(db conn) error {
-		return change(s.q.stateIn(db), func(m queue.Message) queue.Sent {
-			return s.q.send([]queue.Message{m}, func(op func(conn) error) error { return op(db) })[0]
-		})
-	})
-}
-
-// stateIn is the state as seen from the transaction that db is in.
-func (q *Queue) stateIn(db conn) state.Store {
-	run := func(_ context.Context, op func(conn) error) error { return op(db) }
-	return lockedState{ownState{stateTable{q.id, run, run}, q, q}}
+	return stateTable{q.id, q.read, q.write}
 }
 
 // freeKey frees a job's unique key, if it has one, in the transaction that ends the job.
@@ -49,14 +22,8 @@ func (q *Queue) freeKey(db conn, ticket string) error {
 	if ticket == "" {
 		return nil
 	}
-	return unique.Free(context.Background(), q.stateIn(db), ticket)
+	return unique.FreeWithin(q.within(db).State(), ticket)
 }
-
-// lockedState is the state within a transaction, while nobody else can write.
-type lockedState struct{ ownState }
-
-// HoldsLock implements [unique.LockHolder].
-func (lockedState) HoldsLock() {}
 
 // stateTable uses each value as its own version.
 type stateTable struct {

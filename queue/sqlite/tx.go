@@ -17,13 +17,29 @@ import (
 //
 // An enqueue uses tx only on its caller's goroutine, and fails if tx is on another file. While
 // another connection has the write lock it waits for the busy_timeout, even if its context ends.
-func (q *Queue) InTx(tx *sql.Tx) queue.Queue { return &txQueue{Queue: q, q: q, tx: tx} }
+func (q *Queue) InTx(tx *sql.Tx) queue.Queue {
+	return &txQueue{q, q, (&usersTx{q: q, tx: tx}).write}
+}
 
+// Transact implements [queue.Transactor].
+func (q *Queue) Transact(ctx context.Context, change func(tx queue.Queue) error) error {
+	defer q.arrived.Fire()
+	return q.write(ctx, func(db conn) error { return change(q.within(db)) })
+}
+
+// Driver implements [queue.Transactor].
+func (q *Queue) Driver() queue.Queue { return q }
+
+// within is the queue as seen from the transaction that db is in.
+func (q *Queue) within(db conn) *txQueue {
+	return &txQueue{q, q, func(_ context.Context, op func(conn) error) error { return op(db) }}
+}
+
+// txQueue is a queue whose sends and state are in one transaction, the user's or the writer's.
 type txQueue struct {
 	queue.Queue
-	q  *Queue
-	tx *sql.Tx
-	mu sync.Mutex // keeps the statements of concurrent enqueues apart
+	q     *Queue
+	write func(context.Context, func(conn) error) error
 }
 
 func (t *txQueue) Close() error { return nil }
@@ -38,13 +54,23 @@ func (t *txQueue) Send(ctx context.Context, messages []queue.Message) []queue.Se
 	return t.q.send(messages, func(op func(conn) error) error { return t.write(ctx, op) })
 }
 
-// State implements [state.Holder], so that a unique key is taken only if the transaction commits.
-func (t *txQueue) State() state.Store {
-	return lockedState{ownState{stateTable{t.q.id, t.write, t.write}, t.q, t}}
+func (t *txQueue) State() state.Store { return stateTable{t.q.id, t.write, t.write} }
+
+func (t *txQueue) Transact(ctx context.Context, change func(tx queue.Queue) error) error {
+	return t.write(ctx, func(db conn) error { return change(t.q.within(db)) })
+}
+
+func (t *txQueue) Driver() queue.Queue { return t }
+
+// usersTx is the transaction that was given to [Queue.InTx].
+type usersTx struct {
+	q  *Queue
+	tx *sql.Tx
+	mu sync.Mutex // keeps the statements of concurrent enqueues apart
 }
 
 // write returns only permanent errors, as it is for the transaction's owner to try again.
-func (t *txQueue) write(ctx context.Context, op func(conn) error) error {
+func (t *usersTx) write(ctx context.Context, op func(conn) error) error {
 	if t.q.isClosed() {
 		return queue.ErrClosed
 	}
@@ -66,7 +92,7 @@ func (t *txQueue) write(ctx context.Context, op func(conn) error) error {
 }
 
 // checkFile refuses a transaction on another file. Its statement takes no snapshot.
-func (t *txQueue) checkFile(db conn) error {
+func (t *usersTx) checkFile(db conn) error {
 	var number int
 	var schema, path string
 	err := each(db, func(rows *sql.Rows) error {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millrace/millrace/internal/relay"
+	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -43,7 +43,7 @@ func (q *Queue) buryIfCutShort(s *queue.Settlement, held bool) {
 		reason += ": " + s.Cause.Reason
 	}
 	if s.Cause.Job == "" {
-		s.Cause.Job = relay.JobName(d.Body)
+		s.Cause.Job = wire.JobName(d.Body)
 	}
 	s.Action, s.Cause.Class, s.Cause.Reason = queue.Bury, cmp.Or(s.Cause.Class, queue.External), reason
 	r.cutShort = true

@@ -28,6 +28,7 @@ func (m *mover) pack(ctx context.Context, p *parcel) error {
 		message.NotBefore = time.Time{}
 	}
 	delete(message.Headers, unique.Header) // the key is the first queue's
+	delete(message.Headers, unique.StateHeader)
 	if p.Shared && (m.Payloads == nil || m.Payloads.Cleanup != payload.DeleteAlways) {
 		// The second queue's consumers cannot see that others may need the payload.
 		payload.Disown(&message)
@@ -58,7 +59,7 @@ func (m *mover) freeKeys(ctx context.Context, leaving []*queue.Delivery) {
 			m.warnOnce.Do(func() { m.Logger.Warn("unique keys stay held until they expire; give --store to free them") })
 			return
 		}
-		err := retry.Do(context.WithoutCancel(ctx), func(ctx context.Context) error { return unique.Free(ctx, m.State, ticket) })
+		err := retry.Do(context.WithoutCancel(ctx), func(ctx context.Context) error { return unique.Free(ctx, m.State, d.Headers) })
 		if err != nil {
 			m.Logger.Warn("unique keys stay held until they expire", "error", err)
 			return

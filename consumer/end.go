@@ -1,0 +1,137 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/millrace/millrace/internal/ending"
+	"github.com/millrace/millrace/internal/redact"
+	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/job"
+	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/stats"
+)
+
+// onEndWait is how long a job waits to run again when OnEnd kept failing for it.
+const onEndWait = time.Minute
+
+// Ending is how a job ended, for [Options.OnEnd].
+type Ending struct {
+	// Info has no Name if the message could not be read.
+	job.Info
+	// Queue is the [Source.Name].
+	Queue string
+	// Status is [queue.Succeeded], [queue.Dead], [queue.Deleted] or [queue.Expired].
+	Status queue.Status
+	// Job is the job that ran, and nil if it did not.
+	Job job.Job
+	// Class and Err say why a job is dead or deleted.
+	Class queue.Class
+	Err   error
+}
+
+func (s *session) newPath(f *feed) *ending.Path {
+	o := ending.Options{
+		State: f.State, Payloads: s.options.Payloads, Logger: s.queueLog(f),
+		KeysFailed: func(err error) { s.report(f, keyCall, err) },
+	}
+	if s.options.OnEnd != nil {
+		o.OnEnd = func(ctx context.Context, e *ending.Ending) error { return s.onEnd(ctx, f, e) }
+	}
+	return ending.New(s.jobCtx, f.Queue, o)
+}
+
+// beforeEnd tells the listeners that v is to end t's job. After an error the job does not end so.
+func (s *session) beforeEnd(t *task, v *verdict) error {
+	t.ending = nil
+	// Unique keys and stored payloads both show in the headers.
+	if v.status == "" || len(t.Headers) == 0 && len(t.followUps.list) == 0 && s.options.OnEnd == nil {
+		return nil
+	}
+	e := s.newEnding(t, v)
+	if v.status == queue.Succeeded && len(t.followUps.list) > 0 {
+		e.FollowUps = func(context.Context) error { return s.enqueueFollowUps(t) }
+	}
+	err := s.guard(t.source, t.ID, func() error { return t.source.path.Before.Tell(s.callCtx, e) })
+	if e.Job = nil; err == nil { // the job's memory is given back with its slot
+		t.ending = e
+	}
+	return err
+}
+
+func (s *session) newEnding(t *task, v *verdict) *ending.Ending {
+	e := &ending.Ending{Message: &t.Message, Status: v.status, Shared: t.Shared, Info: t.info, Class: v.Cause.Class, Err: v.err}
+	if !t.started.IsZero() {
+		e.Job = t.job
+		return e
+	}
+	if e.Info = t.describe(v.Cause.Job); v.status == queue.Expired && s.options.OnEnd != nil {
+		_ = s.guard(t.source, t.ID, func() error { e.Info.Name = t.peekName(); return nil })
+	}
+	return e
+}
+
+// endOrWait returns v, unless that ends the job and a listener is not ready for it.
+func (s *session) endOrWait(t *task, v verdict) verdict {
+	if s.beforeEnd(t, &v) != nil {
+		v = putBack(t, onEndWait)
+		v.result = Postponed
+	}
+	return v
+}
+
+// afterEnd tells the listeners of the jobs that one call has settled.
+func (s *session) afterEnd(f *feed, endings []*ending.Ending) {
+	if len(endings) == 0 {
+		return
+	}
+	s.tellLater(f, len(endings), func() error { return f.path.After.Tell(s.callCtx, endings...) })
+}
+
+// buriedByDriver makes a dead letter's end of a task that was to be released.
+func (s *session) buriedByDriver(t *task) {
+	v := &t.verdict
+	v.status, v.Cause, v.err, v.deferred = queue.Dead, *t.Buried, errors.New(t.Buried.Reason), false
+	s.log(t).Error("the queue dead-lettered a job that it could not let wait", "job", v.Cause.Job, "error", v.Cause.Reason)
+	s.tellLater(t.source, 1, func() error { return t.source.path.Before.Tell(s.callCtx, s.newEnding(t, v)) })
+}
+
+// tellLater has listeners work in the background. The session waits for them, and fetches no more
+// while they are far behind.
+func (s *session) tellLater(f *feed, endings int, tell func() error) {
+	s.ending += endings
+	s.calls.Go(func() {
+		if err := s.guard(f, "", tell); err != nil {
+			s.options.Stats.Count(stats.ServiceError)
+			s.queueLog(f).Warn("could not tidy up after jobs that have ended; a payload may stay in the store", "error", redact.Error(err))
+		}
+		s.locked(func() { s.ending -= endings })
+	})
+}
+
+// onEnd calls [Options.OnEnd] until it succeeds, gives up or has failed for too long.
+func (s *session) onEnd(ctx context.Context, f *feed, e *ending.Ending) error {
+	log := s.queueLog(f).With("id", e.ID, "job", e.Info.Name)
+	for tries := newAttempts(); ctx.Err() == nil; {
+		err := s.guard(f, e.ID, func() error {
+			return s.options.OnEnd(job.WithInfo(ctx, &e.Info), Ending{e.Info, f.Name, e.Status, e.Job, e.Class, e.Err})
+		})
+		if answer, ok := errors.AsType[*job.Answer](err); errors.Is(err, errPanic) || ok && answer.Kind == job.AnswerNoRetry {
+			log.Error("OnEnd failed for good; the job ends all the same", "error", redact.Error(err))
+			return nil
+		}
+		if s.report(f, onEndCall, err); err == nil {
+			return nil
+		}
+		if tries.exhausted() || !retry.Sleep(ctx, tries.NextBackOff()) {
+			log.Error("OnEnd keeps failing; the job will run again", "error", redact.Error(err))
+			if s.finite {
+				s.locked(func() { s.fail(fmt.Errorf("OnEnd: %w", err)) })
+			}
+			break
+		}
+	}
+	return job.Snooze(onEndWait)
+}

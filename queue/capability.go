@@ -1,0 +1,112 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Wrapper is a queue that passes its calls on to another. With Unwrap, the capabilities of the
+// queue inside are found by [As], and used directly. A wrapper that must see every send leaves it out.
+type Wrapper interface {
+	Unwrap() Queue
+}
+
+// As returns the outermost queue that has the capability T, among q and those that it wraps. q is a
+// [Queue] or an [Admin]:
+//
+//	if finder, ok := queue.As[queue.Finder](q); ok { ... }
+func As[T any](q any) (capability T, ok bool) {
+	for {
+		capability, ok = q.(T)
+		wrapper, wraps := q.(Wrapper)
+		if ok || !wraps {
+			return capability, ok
+		}
+		q = wrapper.Unwrap()
+	}
+}
+
+// Checker is a driver that can compare the service's settings with what a worker needs.
+type Checker interface {
+	// Check changes nothing. Each warning says what to set; an error means that no job could pass.
+	Check(ctx context.Context) (warnings []string, err error)
+}
+
+// Finder is a driver that can reach one job by its ID.
+type Finder interface {
+	// Lookup returns the job, or [ErrNotFound]. Of several that were given one ID, it returns the
+	// oldest that is alive, or else the latest dead letter.
+	Lookup(ctx context.Context, id string) (Job, error)
+	// Cancel deletes every ready or delayed job with the ID, and lets the next job of its group
+	// run. If there is none it returns [ErrNotWaiting] or [ErrNotFound].
+	Cancel(ctx context.Context, id string) error
+}
+
+// The errors of a [Finder].
+var (
+	// ErrNotFound means that the queue has no job with an ID. A job that succeeded leaves no trace.
+	ErrNotFound = Permanent(errors.New("the queue has no such job"))
+	// ErrNotWaiting means that a job cannot be cancelled, as it is running or dead.
+	ErrNotWaiting = Permanent(errors.New("only a waiting job can be cancelled"))
+)
+
+// Job is what a [Finder] finds.
+type Job struct {
+	Message
+	Status Status
+	// Cause and Died are set if the job is Dead.
+	Cause Cause
+	Died  time.Time
+}
+
+// Status is where a job is in its life.
+type Status string
+
+const (
+	// Ready is due, or behind another job of its group.
+	Ready Status = "ready"
+	// Delayed is due at its NotBefore, for its first run or for a retry.
+	Delayed Status = "delayed"
+	// Running is leased to a worker.
+	Running Status = "running"
+	// Succeeded ran and returned nil.
+	Succeeded Status = "succeeded"
+	// Dead is a dead letter.
+	Dead Status = "dead"
+	// Cancelled was withdrawn while it waited.
+	Cancelled Status = "cancelled"
+	// Expired was dropped, as its TTL had passed.
+	Expired Status = "expired"
+	// Deleted was dropped by a rule or by an operator.
+	Deleted Status = "deleted"
+)
+
+// DeadIndex is a driver that can group and page its dead letters without leasing them.
+type DeadIndex interface {
+	// DeadCauses calls visit with each distinct cause, and the number of letters that have it.
+	DeadCauses(ctx context.Context, visit func(cause Cause, letters int)) error
+	// DeadPage returns a page of the letters that match the filter, the newest job first and without
+	// bodies, and how many match. Unless exactly is nil they must also have that cause, in which an
+	// empty field matches only an empty one.
+	DeadPage(ctx context.Context, filter DeadFilter, exactly *Cause, offset, limit int) (page []DeadLetter, total int, err error)
+}
+
+// Transactor is a driver whose jobs and shared state are in one database. Its counts are exact, and
+// it frees a job's unique key in the transaction that settles, cancels or purges the job. Find it
+// with [TransactorOf].
+type Transactor interface {
+	// Transact gives change the queue as it is within one transaction, to send to and to take the
+	// state from. It keeps all that change does, or after an error none of it, and nobody else
+	// changes what it has read meanwhile. It may run change more than once.
+	Transact(ctx context.Context, change func(tx Queue) error) error
+	// Driver returns the value that implements Transactor.
+	Driver() Queue
+}
+
+// TransactorOf is [As] for a [Transactor]. It refuses a type that has the methods only because it
+// embeds a driver, since a transaction would go around that type's own Send.
+func TransactorOf(q any) (Transactor, bool) {
+	t, ok := As[Transactor](q)
+	return t, ok && any(t) == t.Driver()
+}

@@ -1,0 +1,65 @@
+package millrace
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/millrace/millrace/payload"
+	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/state"
+)
+
+// Options are the settings on which all the users of one queue must agree. The zero value and nil
+// are the defaults.
+type Options struct {
+	// Payloads says how large jobs are compressed and stored.
+	Payloads *payload.Options
+	// State holds the schedules and unique keys of a queue that cannot hold its own.
+	State state.Store
+}
+
+// Queue is a queue with its settings. Its methods are the driver's.
+type Queue struct {
+	queue.Queue
+	queue.Admin
+	options Options
+}
+
+// With returns q with settings that producers, consumers, schedulers, admin, the dashboard and
+// jobtest all take from it. A setting in their own options overrides the queue's. If q has settings
+// already, it keeps those that are not given again.
+func With(q queue.Queue, options *Options) *Queue {
+	with := &Queue{Queue: q, Admin: noAdmin{}, options: *cmp.Or(options, &Options{})}
+	if admin, ok := queue.As[queue.Admin](q); ok {
+		with.Admin = admin
+	}
+	with.options.Payloads = payload.For(q, with.options.Payloads)
+	if with.options.State, _ = state.For(q, with.options.State); with.options.State != nil {
+		state.Lend(q, with.options.State)
+	}
+	return with
+}
+
+// Unwrap implements [queue.Wrapper].
+func (q *Queue) Unwrap() queue.Queue { return q.Queue }
+
+// Payloads implements [payload.Holder].
+func (q *Queue) Payloads() *payload.Options { return q.options.Payloads }
+
+// BorrowedState implements [state.Borrower].
+func (q *Queue) BorrowedState() state.Store { return q.options.State }
+
+// noAdmin stands in where the driver is no [queue.Admin].
+type noAdmin struct{}
+
+func (noAdmin) Counts(context.Context) (queue.Counts, error) {
+	return queue.Counts{}, queue.ErrUnsupported
+}
+
+func (noAdmin) Peek(context.Context, int) ([]queue.Message, error) { return nil, queue.ErrUnsupported }
+
+func (noAdmin) Purge(context.Context) error { return queue.ErrUnsupported }
+
+func (noAdmin) WalkDead(context.Context, queue.DeadFilter, func(queue.DeadLetter) queue.Fate) (int, error) {
+	return 0, queue.ErrUnsupported
+}
