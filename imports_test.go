@@ -34,3 +34,9 @@ func TestImportsPointOneWay(t *testing.T) {
 	require.NotContains(t, linked(t, "./producer"), module+"consumer")
 	require.Empty(t, from(module+"daemon", linked(t, "./consumer")))
 }
+
+func TestTheProductLinksNoDevelopmentTool(t *testing.T) {
+	internal := from(module+"internal/", linked(t, "./cmd/worker", "./jobtest"))
+	require.NotEmpty(t, internal)
+	require.Equal(t, internal, from(module+"internal/core/", internal))
+}

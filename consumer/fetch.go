@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/internal/codec"
-	"github.com/millrace/millrace/internal/ending"
+	"github.com/millrace/millrace/internal/core/codec"
+	"github.com/millrace/millrace/internal/core/ending"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"

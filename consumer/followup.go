@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace/millrace/internal/envelope"
-	"github.com/millrace/millrace/internal/redact"
-	"github.com/millrace/millrace/internal/unique"
+	"github.com/millrace/millrace/internal/core/envelope"
+	"github.com/millrace/millrace/internal/core/redact"
+	"github.com/millrace/millrace/internal/core/unique"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/producer"

@@ -10,8 +10,8 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
-	"github.com/millrace/millrace/internal/redact"
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/redact"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/stats"
 )
 

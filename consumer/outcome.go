@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/behavior"
-	"github.com/millrace/millrace/internal/redact"
+	"github.com/millrace/millrace/internal/core/redact"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/stats"

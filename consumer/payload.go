@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/behavior"
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/stats"

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/internal/ending"
+	"github.com/millrace/millrace/internal/core/ending"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/strategy"

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millrace/millrace/internal/ending"
-	"github.com/millrace/millrace/internal/redact"
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/ending"
+	"github.com/millrace/millrace/internal/core/redact"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/stats"
 )

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/internal/redact"
-	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/wire"
+	"github.com/millrace/millrace/internal/core/redact"
+	"github.com/millrace/millrace/internal/core/retry"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"

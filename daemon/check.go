@@ -14,7 +14,7 @@ import (
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/daemon/internal/handler"
-	"github.com/millrace/millrace/internal/redact"
+	"github.com/millrace/millrace/internal/core/redact"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
 )

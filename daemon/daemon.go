@@ -24,7 +24,7 @@ import (
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/daemon/internal/handler"
 	"github.com/millrace/millrace/daemon/internal/output"
-	"github.com/millrace/millrace/internal/redact"
+	"github.com/millrace/millrace/internal/core/redact"
 	"github.com/millrace/millrace/job"
 )
 

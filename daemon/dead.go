@@ -14,8 +14,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/daemon/internal/display"
-	"github.com/millrace/millrace/internal/orphan"
-	"github.com/millrace/millrace/internal/units"
+	"github.com/millrace/millrace/internal/core/orphan"
+	"github.com/millrace/millrace/internal/core/units"
 	"github.com/millrace/millrace/queue"
 )
 

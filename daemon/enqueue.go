@@ -13,7 +13,7 @@ import (
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/daemon/internal/jobfile"
-	"github.com/millrace/millrace/internal/units"
+	"github.com/millrace/millrace/internal/core/units"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"

@@ -9,7 +9,7 @@ import (
 	"github.com/millrace/millrace/daemon/internal/backend"
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/queue"
 )
 

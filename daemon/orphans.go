@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/millrace/millrace/daemon/internal/display"
-	"github.com/millrace/millrace/internal/orphan"
+	"github.com/millrace/millrace/internal/core/orphan"
 	"github.com/millrace/millrace/payload"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/millrace/millrace/daemon/internal/handler"
 	"github.com/millrace/millrace/daemon/internal/monitor"
 	"github.com/millrace/millrace/daemon/internal/process"
-	"github.com/millrace/millrace/internal/units"
+	"github.com/millrace/millrace/internal/core/units"
 	"github.com/millrace/millrace/schedule"
 	"github.com/millrace/millrace/tracing"
 )

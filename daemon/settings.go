@@ -13,7 +13,7 @@ import (
 
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/output"
-	"github.com/millrace/millrace/internal/units"
+	"github.com/millrace/millrace/internal/core/units"
 )
 
 const settingMark = "setting"

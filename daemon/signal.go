@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/retry"
 )
 
 var errInterrupted = errors.New("interrupted")

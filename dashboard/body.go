@@ -4,7 +4,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/millrace/millrace/internal/wire"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 )

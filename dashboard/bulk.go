@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace/millrace/internal/orphan"
+	"github.com/millrace/millrace/internal/core/orphan"
 	"github.com/millrace/millrace/queue"
 )
 

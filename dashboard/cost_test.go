@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/millrace/millrace/internal/azure"
 	"github.com/millrace/millrace/internal/bubble"
+	"github.com/millrace/millrace/internal/core/azure"
 	"github.com/millrace/millrace/internal/testserver"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/azqueue"

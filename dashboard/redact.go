@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/millrace/millrace/internal/redact"
+	"github.com/millrace/millrace/internal/core/redact"
 )
 
 // hidden stands where something was left out.

@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"reflect"
 
-	"github.com/millrace/millrace/internal/jobfield"
+	"github.com/millrace/millrace/internal/core/jobfield"
 )
 
 // binder binds properties to one job type. It is encoding/json that sets every value; properties

@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/millrace/millrace/internal/jobfield"
+	"github.com/millrace/millrace/internal/core/jobfield"
 )
 
 // append appends the struct v as encoding/json would, but without the dependencies that are nil or

@@ -3,7 +3,7 @@ package job
 import (
 	"reflect"
 
-	"github.com/millrace/millrace/internal/jobfield"
+	"github.com/millrace/millrace/internal/core/jobfield"
 )
 
 // detach copies every part of v that decoding the value at the cursor would write to in place, so

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/internal/jobfield"
+	"github.com/millrace/millrace/internal/core/jobfield"
 )
 
 // maxLooseBytes is far more than any number, time or duration needs.

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/millrace/millrace/internal/jobfield"
+	"github.com/millrace/millrace/internal/core/jobfield"
 )
 
 // maxNesting is how many structs deep below a job a shape looks, which also ends it in a type that

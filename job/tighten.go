@@ -6,7 +6,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/millrace/millrace/internal/jobfield"
+	"github.com/millrace/millrace/internal/core/jobfield"
 )
 
 // tighten respells the loose values in properties, which are valid JSON, as encoding/json wants

@@ -13,7 +13,7 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/millrace/millrace/internal/wire"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 )

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/millrace/millrace/internal/jobfield"
+	"github.com/millrace/millrace/internal/core/jobfield"
 	"github.com/millrace/millrace/job"
 )
 

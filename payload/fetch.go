@@ -8,8 +8,8 @@ import (
 	"io"
 	"time"
 
-	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/wire"
+	"github.com/millrace/millrace/internal/core/retry"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/queue"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/millrace/millrace/internal/objectstate"
+	"github.com/millrace/millrace/internal/core/objectstate"
 )
 
 // deletes is what a set of lifecycle rules does to one object.

@@ -7,7 +7,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/millrace/millrace/internal/wire"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/queue"
 )
 

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/internal/envelope"
+	"github.com/millrace/millrace/internal/core/envelope"
 	"github.com/millrace/millrace/queue"
 )
 

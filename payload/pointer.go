@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/millrace/millrace/internal/wire"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/queue"
 )
 

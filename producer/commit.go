@@ -5,7 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"github.com/millrace/millrace/internal/unique"
+	"github.com/millrace/millrace/internal/core/unique"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"
 )

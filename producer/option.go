@@ -8,7 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/millrace/millrace/internal/envelope"
+	"github.com/millrace/millrace/internal/core/envelope"
 	"github.com/millrace/millrace/queue"
 )
 

@@ -18,8 +18,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/millrace/millrace/internal/codec"
-	"github.com/millrace/millrace/internal/send"
+	"github.com/millrace/millrace/internal/core/codec"
+	"github.com/millrace/millrace/internal/core/send"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/internal/claim"
-	"github.com/millrace/millrace/internal/unique"
+	"github.com/millrace/millrace/internal/core/claim"
+	"github.com/millrace/millrace/internal/core/unique"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"

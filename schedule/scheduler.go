@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/millrace/millrace/internal/redact"
+	"github.com/millrace/millrace/internal/core/redact"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/internal/claim"
-	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/send"
+	"github.com/millrace/millrace/internal/core/claim"
+	"github.com/millrace/millrace/internal/core/retry"
+	"github.com/millrace/millrace/internal/core/send"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
 )

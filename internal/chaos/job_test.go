@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/producer"
 )

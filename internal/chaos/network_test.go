@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/internal/proxy"
-	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/testserver"
 	"github.com/millrace/millrace/producer"
 )

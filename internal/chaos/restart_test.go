@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/millrace/millrace/internal/relay"
+	"github.com/millrace/millrace/internal/core/relay"
 )
 
 func TestRestartsDuringADrain(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/service"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/millrace/millrace/internal/azure"
+	"github.com/millrace/millrace/internal/core/azure"
 )
 
 const (

@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/millrace/millrace/internal/azure"
+	"github.com/millrace/millrace/internal/core/azure"
 	"github.com/millrace/millrace/internal/testserver"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/payload/azblob"

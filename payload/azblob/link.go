@@ -15,7 +15,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/sas"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/service"
 
-	"github.com/millrace/millrace/internal/azure"
+	"github.com/millrace/millrace/internal/core/azure"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
 )

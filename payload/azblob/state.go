@@ -13,9 +13,9 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/bloberror"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
 
-	"github.com/millrace/millrace/internal/azure"
-	"github.com/millrace/millrace/internal/objectstate"
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/azure"
+	"github.com/millrace/millrace/internal/core/objectstate"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/state"
 )
 

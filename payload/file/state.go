@@ -17,7 +17,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/millrace/millrace/internal/objectstate"
+	"github.com/millrace/millrace/internal/core/objectstate"
 	"github.com/millrace/millrace/state"
 )
 

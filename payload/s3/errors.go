@@ -9,7 +9,7 @@ import (
 
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 
-	"github.com/millrace/millrace/internal/amazon"
+	"github.com/millrace/millrace/internal/core/amazon"
 	"github.com/millrace/millrace/queue"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/millrace/millrace/internal/amazon"
+	"github.com/millrace/millrace/internal/core/amazon"
 	"github.com/millrace/millrace/queue"
 )
 

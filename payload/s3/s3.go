@@ -21,7 +21,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/google/uuid"
 
-	"github.com/millrace/millrace/internal/amazon"
+	"github.com/millrace/millrace/internal/core/amazon"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
 )

@@ -8,9 +8,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/millrace/millrace/internal/amazon"
-	"github.com/millrace/millrace/internal/objectstate"
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/amazon"
+	"github.com/millrace/millrace/internal/core/objectstate"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/state"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/millrace/millrace/internal/amazon"
+	"github.com/millrace/millrace/internal/core/amazon"
 	"github.com/millrace/millrace/payload"
 )
 

@@ -10,8 +10,8 @@ import (
 	sdk "github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2/queueerror"
 
-	"github.com/millrace/millrace/internal/azure"
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/azure"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/queue"
 )
 

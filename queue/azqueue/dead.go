@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/millrace/millrace/internal/azure"
-	"github.com/millrace/millrace/internal/envelope"
-	"github.com/millrace/millrace/internal/relay"
+	"github.com/millrace/millrace/internal/core/azure"
+	"github.com/millrace/millrace/internal/core/envelope"
+	"github.com/millrace/millrace/internal/core/relay"
 	"github.com/millrace/millrace/queue"
 )
 

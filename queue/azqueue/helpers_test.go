@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/millrace/millrace/internal/azure"
+	"github.com/millrace/millrace/internal/core/azure"
 	"github.com/millrace/millrace/internal/testserver"
 	"github.com/millrace/millrace/queue"
 )

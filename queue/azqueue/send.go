@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millrace/millrace/internal/envelope"
-	"github.com/millrace/millrace/internal/relay"
+	"github.com/millrace/millrace/internal/core/envelope"
+	"github.com/millrace/millrace/internal/core/relay"
 	"github.com/millrace/millrace/queue"
 )
 

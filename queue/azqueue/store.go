@@ -9,8 +9,8 @@ import (
 	sdk "github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azqueue/v2/queueerror"
 
-	"github.com/millrace/millrace/internal/azure"
-	"github.com/millrace/millrace/internal/relay"
+	"github.com/millrace/millrace/internal/core/azure"
+	"github.com/millrace/millrace/internal/core/relay"
 	"github.com/millrace/millrace/queue"
 )
 

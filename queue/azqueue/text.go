@@ -6,8 +6,8 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/millrace/millrace/internal/envelope"
-	"github.com/millrace/millrace/internal/relay"
+	"github.com/millrace/millrace/internal/core/envelope"
+	"github.com/millrace/millrace/internal/core/relay"
 )
 
 // wrapperMark opens a wrapper, which is stored data: the mark and the envelope's line, a line of

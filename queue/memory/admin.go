@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/internal/unique"
+	"github.com/millrace/millrace/internal/core/unique"
 	"github.com/millrace/millrace/queue"
 )
 

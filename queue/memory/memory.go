@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace/millrace/internal/unique"
-	"github.com/millrace/millrace/internal/wake"
+	"github.com/millrace/millrace/internal/core/unique"
+	"github.com/millrace/millrace/internal/core/wake"
 	"github.com/millrace/millrace/queue"
 )
 

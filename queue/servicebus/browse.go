@@ -6,7 +6,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/retry"
 )
 
 const (

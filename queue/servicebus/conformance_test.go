@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/internal/testserver"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/queuetest"

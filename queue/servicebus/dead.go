@@ -14,9 +14,9 @@ import (
 	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millrace/millrace/internal/envelope"
-	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/wire"
+	"github.com/millrace/millrace/internal/core/envelope"
+	"github.com/millrace/millrace/internal/core/retry"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/queue"
 )
 

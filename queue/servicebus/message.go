@@ -15,7 +15,7 @@ import (
 	"github.com/Azure/go-amqp"
 	"github.com/google/uuid"
 
-	"github.com/millrace/millrace/internal/envelope"
+	"github.com/millrace/millrace/internal/core/envelope"
 	"github.com/millrace/millrace/queue"
 )
 

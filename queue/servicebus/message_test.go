@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/millrace/millrace/internal/envelope"
+	"github.com/millrace/millrace/internal/core/envelope"
 	"github.com/millrace/millrace/queue"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 
-	"github.com/millrace/millrace/internal/azure"
+	"github.com/millrace/millrace/internal/core/azure"
 	"github.com/millrace/millrace/queue"
 )
 

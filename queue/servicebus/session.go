@@ -9,8 +9,8 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
-	"github.com/millrace/millrace/internal/envelope"
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/envelope"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/queue"
 )
 

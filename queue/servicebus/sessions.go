@@ -9,8 +9,8 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
-	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/wake"
+	"github.com/millrace/millrace/internal/core/retry"
+	"github.com/millrace/millrace/internal/core/wake"
 	"github.com/millrace/millrace/queue"
 )
 

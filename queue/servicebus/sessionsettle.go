@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/millrace/millrace/internal/envelope"
+	"github.com/millrace/millrace/internal/core/envelope"
 	"github.com/millrace/millrace/queue"
 )
 

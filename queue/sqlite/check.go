@@ -6,7 +6,7 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/retry"
 )
 
 // Check returns an error unless this process can store jobs in the file, and warns of a file that

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/millrace/millrace/internal/wake"
+	"github.com/millrace/millrace/internal/core/wake"
 	"github.com/millrace/millrace/queue"
 )
 

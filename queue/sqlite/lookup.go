@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/millrace/millrace/internal/unique"
+	"github.com/millrace/millrace/internal/core/unique"
 	"github.com/millrace/millrace/queue"
 )
 

@@ -15,7 +15,7 @@ import (
 	"regexp"
 	"sync"
 
-	"github.com/millrace/millrace/internal/wake"
+	"github.com/millrace/millrace/internal/core/wake"
 	"github.com/millrace/millrace/queue"
 )
 

@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"iter"
 
-	"github.com/millrace/millrace/internal/unique"
+	"github.com/millrace/millrace/internal/core/unique"
 	"github.com/millrace/millrace/state"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
-	"github.com/millrace/millrace/internal/envelope"
-	"github.com/millrace/millrace/internal/relay"
+	"github.com/millrace/millrace/internal/core/envelope"
+	"github.com/millrace/millrace/internal/core/relay"
 )
 
 // How a body was written, as noted in the envelope. These are stored data.

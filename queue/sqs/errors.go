@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/aws/smithy-go"
 
-	"github.com/millrace/millrace/internal/amazon"
+	"github.com/millrace/millrace/internal/core/amazon"
 	"github.com/millrace/millrace/queue"
 )
 

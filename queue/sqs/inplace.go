@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millrace/millrace/internal/wire"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/queue"
 )
 

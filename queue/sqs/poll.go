@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/internal/relay"
+	"github.com/millrace/millrace/internal/core/relay"
 	"github.com/millrace/millrace/queue"
 )
 

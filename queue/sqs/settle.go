@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace/millrace/internal/relay"
+	"github.com/millrace/millrace/internal/core/relay"
 	"github.com/millrace/millrace/queue"
 )
 

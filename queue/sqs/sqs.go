@@ -20,9 +20,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/internal/amazon"
-	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/wake"
+	"github.com/millrace/millrace/internal/core/amazon"
+	"github.com/millrace/millrace/internal/core/retry"
+	"github.com/millrace/millrace/internal/core/wake"
 	"github.com/millrace/millrace/queue"
 )
 

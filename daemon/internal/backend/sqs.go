@@ -6,7 +6,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/millrace/millrace/internal/units"
+	"github.com/millrace/millrace/internal/core/units"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/sqs"
 )

@@ -16,7 +16,7 @@ import (
 
 	"github.com/millrace/millrace/consumer"
 	"github.com/millrace/millrace/daemon/internal/backend"
-	"github.com/millrace/millrace/internal/wire"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/schedule"
 )

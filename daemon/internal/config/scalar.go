@@ -13,7 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/millrace/millrace/daemon/internal/display"
-	"github.com/millrace/millrace/internal/units"
+	"github.com/millrace/millrace/internal/core/units"
 )
 
 // scalar makes a reader of a parser that reports whether the text is what is wanted.

@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/millrace/millrace/internal/units"
+	"github.com/millrace/millrace/internal/core/units"
 )
 
 // readServiceBus reads how missing entities are created.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/millrace/millrace/internal/redact"
+	"github.com/millrace/millrace/internal/core/redact"
 )
 
 const (

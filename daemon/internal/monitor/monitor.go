@@ -17,7 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/millrace/millrace/internal/redact"
+	"github.com/millrace/millrace/internal/core/redact"
 )
 
 // Monitor answers /metrics, /healthz and /readyz. Routes and metrics may be added while it listens.

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"time"
 
-	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/unique"
+	"github.com/millrace/millrace/internal/core/retry"
+	"github.com/millrace/millrace/internal/core/unique"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
 )

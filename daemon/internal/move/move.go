@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/send"
+	"github.com/millrace/millrace/internal/core/retry"
+	"github.com/millrace/millrace/internal/core/send"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"

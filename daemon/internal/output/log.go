@@ -6,7 +6,7 @@ import (
 	"log/slog"
 
 	"github.com/millrace/millrace/daemon/internal/display"
-	"github.com/millrace/millrace/internal/redact"
+	"github.com/millrace/millrace/internal/core/redact"
 )
 
 // NewLogger returns a logger of text or JSON lines, which hides URLs' passwords in every record.

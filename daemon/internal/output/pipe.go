@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/millrace/millrace/internal/redact"
+	"github.com/millrace/millrace/internal/core/redact"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/millrace/millrace/internal/wake"
+	"github.com/millrace/millrace/internal/core/wake"
 )
 
 // The limits on the backlog differ so that a command that floods a stream leaves room for the log.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/consumer"
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/strategy"

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/millrace/millrace/internal/claim"
+	"github.com/millrace/millrace/internal/core/claim"
 	"github.com/millrace/millrace/state"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/core/retry"
 )
 
 const (

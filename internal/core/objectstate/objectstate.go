@@ -1,0 +1,73 @@
+// Package objectstate keeps the state of any number of queues in one payload store, an object for
+// each key:
+//
+//	store := objectstate.New(objects, "orders")
+package objectstate
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"regexp"
+	"strings"
+
+	"github.com/millrace/millrace/internal/core/claim"
+	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/state"
+)
+
+// Folder holds all the state in a store. No payload's key may lead into it.
+const Folder = ".millrace-state"
+
+var (
+	validKey = regexp.MustCompile(`^[a-z0-9-]{1,128}$`)
+	errKey   = queue.Permanent(errors.New("a state key must be 1 to 128 lowercase letters, digits and hyphens"))
+)
+
+// Objects is a [state.Store] whose keys are paths, and which is never asked to delete with no version.
+type Objects interface{ state.Store }
+
+// New returns the state of the named queue.
+func New(objects Objects, queueName string) state.Store {
+	return scoped{objects, Folder + "/" + claim.Digest(queueName) + "/"}
+}
+
+type scoped struct {
+	objects Objects
+	folder  string
+}
+
+func (s scoped) Get(ctx context.Context, key string) (state.Entry, error) {
+	if !validKey.MatchString(key) {
+		return state.Entry{}, errKey
+	}
+	return s.objects.Get(ctx, s.folder+key)
+}
+
+func (s scoped) Swap(ctx context.Context, key, version string, value []byte) (string, error) {
+	if !validKey.MatchString(key) {
+		return "", errKey
+	}
+	if version != "" || len(value) > 0 {
+		return s.objects.Swap(ctx, s.folder+key, version, value)
+	}
+	entry, err := s.Get(ctx, key)
+	if entry.Version != "" {
+		err = state.ErrConflict
+	}
+	return "", err
+}
+
+func (s scoped) Keys(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		if prefix != "" && !validKey.MatchString(prefix) {
+			return
+		}
+		for name, err := range s.objects.Keys(ctx, s.folder+prefix) {
+			key := strings.TrimPrefix(name, s.folder)
+			if (err != nil || validKey.MatchString(key)) && !yield(key, err) {
+				return
+			}
+		}
+	}
+}
