@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/millrace/millrace/internal/core/outage"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"
@@ -51,7 +52,7 @@ type Consumer struct {
 	options  Options
 	invalid  error // what is wrong with the options
 	handler  Handler
-	health   health
+	outages  []*outage.Log       // for each source
 	expanded *semaphore.Weighted // the bytes of jobs that grew as they were decoded
 	// downloads is the bytes of payloads on their way in. It is taken before expanded, never after.
 	downloads *semaphore.Weighted
@@ -72,6 +73,9 @@ func New(q queue.Queue, jobs *job.Registry, options *Options) *Consumer {
 func NewMulti(sources []Source, jobs *job.Registry, options *Options) *Consumer {
 	c := &Consumer{sources: slices.Clone(sources), registry: jobs, options: options.withDefaults()}
 	c.invalid = c.validate()
+	for _, source := range sources {
+		c.outages = append(c.outages, c.newOutages(source.Name))
+	}
 	c.limits = newLimits(c.options.Jobs)
 	c.expanded = semaphore.NewWeighted(int64(c.options.MaxBytesInFlight))
 	c.downloads = semaphore.NewWeighted(int64(c.options.MaxBytesInFlight))
@@ -147,8 +151,13 @@ func (c *Consumer) Stop() {
 // Stats returns the consumer's statistics.
 func (c *Consumer) Stats() *stats.Stats { return c.options.Stats }
 
-// Health returns the faults that the consumer is having with its queues and its payload store.
-func (c *Consumer) Health() error { return c.health.err() }
+// Health returns the faults that the consumer is having with its queues, its stores and OnEnd.
+func (c *Consumer) Health() (err error) {
+	for _, outages := range c.outages {
+		err = errors.Join(err, outages.Err())
+	}
+	return err
+}
 
 // Running describes a job that is executing.
 type Running struct {

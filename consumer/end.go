@@ -34,7 +34,7 @@ type Ending struct {
 
 func (s *session) newPath(f *feed) *ending.Path {
 	o := ending.Options{
-		State: f.State, Payloads: s.options.Payloads, Logger: s.queueLog(f),
+		State: f.State, Payloads: s.options.Payloads, Logger: f.log(),
 		KeysFailed: func(err error) { s.report(f, keyCall, err) },
 	}
 	if s.options.OnEnd != nil {
@@ -94,7 +94,7 @@ func (s *session) afterEnd(f *feed, endings []*ending.Ending) {
 func (s *session) buriedByDriver(t *task) {
 	v := &t.verdict
 	v.status, v.Cause, v.err, v.deferred = queue.Dead, *t.Buried, errors.New(t.Buried.Reason), false
-	s.log(t).Error("the queue dead-lettered a job that it could not let wait", "job", v.Cause.Job, "error", v.Cause.Reason)
+	t.log().Error("the queue dead-lettered a job that it could not let wait", "job", v.Cause.Job, "error", v.Cause.Reason)
 	s.tellLater(t.source, 1, func() error { return t.source.path.Before.Tell(s.callCtx, s.newEnding(t, v)) })
 }
 
@@ -105,7 +105,7 @@ func (s *session) tellLater(f *feed, endings int, tell func() error) {
 	s.calls.Go(func() {
 		if err := s.guard(f, "", tell); err != nil {
 			s.options.Stats.Count(stats.ServiceError)
-			s.queueLog(f).Warn("could not tidy up after jobs that have ended; a payload may stay in the store", "error", redact.Error(err))
+			f.log().Warn("could not tidy up after jobs that have ended; a payload may stay in the store", "error", redact.Error(err))
 		}
 		s.locked(func() { s.ending -= endings })
 	})
@@ -113,7 +113,7 @@ func (s *session) tellLater(f *feed, endings int, tell func() error) {
 
 // onEnd calls [Options.OnEnd] until it succeeds, gives up or has failed for too long.
 func (s *session) onEnd(ctx context.Context, f *feed, e *ending.Ending) error {
-	log := s.queueLog(f).With("id", e.ID, "job", e.Info.Name)
+	log := f.log().With("id", e.ID, "job", e.Info.Name)
 	for tries := newAttempts(); ctx.Err() == nil; {
 		err := s.guard(f, e.ID, func() error {
 			return s.options.OnEnd(job.WithInfo(ctx, &e.Info), Ending{e.Info, f.Name, e.Status, e.Job, e.Class, e.Err})

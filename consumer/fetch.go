@@ -7,6 +7,8 @@ import (
 
 	"github.com/millrace/millrace/internal/core/codec"
 	"github.com/millrace/millrace/internal/core/ending"
+	"github.com/millrace/millrace/internal/core/lease"
+	"github.com/millrace/millrace/internal/core/outage"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"
@@ -20,6 +22,8 @@ type feed struct {
 	pace     strategy.Strategy
 	codec    codec.Codec
 	path     *ending.Path
+	leases   *lease.Keeper[*task]
+	outages  *outage.Log
 	producer *producer.Producer // for follow-ups
 
 	receiving int       // receives in flight
@@ -45,9 +49,9 @@ type feed struct {
 	settling int     // Settle calls in flight
 }
 
-func (s *session) newFeed(source Source) *feed {
+func (s *session) newFeed(source Source, outages *outage.Log) *feed {
 	source.Weight = cmp.Or(source.Weight, 1)
-	f := &feed{Source: source, limits: source.Queue.Limits(), pace: s.pace, width: 1, busy: true, try: 1, emptyAt: -1}
+	f := &feed{Source: source, outages: outages, limits: source.Queue.Limits(), pace: s.pace, width: 1, busy: true, try: 1, emptyAt: -1}
 	if f.State == nil {
 		f.State = s.options.State
 	}
@@ -55,7 +59,7 @@ func (s *session) newFeed(source Source) *feed {
 		state.Lend(f.Queue, store)
 	}
 	f.codec = codec.For(f.Queue, s.options.Payloads, s.options.MaxJobBytes)
-	f.path, f.producer = s.newPath(f), s.followUpProducer(f, nil)
+	f.path, f.leases, f.producer = s.newPath(f), s.keepLeases(f), s.followUpProducer(f, nil)
 	switch {
 	case f.pace != nil:
 	case f.limits.MaxWait > 0:

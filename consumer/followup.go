@@ -154,7 +154,7 @@ func (s *session) enqueueFollowUps(t *task) error {
 		case queue.IsPermanent(err):
 			return fmt.Errorf("enqueuing follow-ups: %w", err)
 		case err != nil:
-			s.log(t).Warn("could not enqueue a job's follow-ups; the job will run again", "job", t.info.Name, "error", redact.Error(err))
+			t.log().Warn("could not enqueue a job's follow-ups; the job will run again", "job", t.info.Name, "error", redact.Error(err))
 			return job.Snooze(followUpWait)
 		}
 	}

@@ -62,7 +62,7 @@ func putBack(t *task, delay time.Duration) verdict {
 }
 
 func (s *session) expire(t *task) verdict {
-	s.log(t).Info("dropping a job whose TTL has passed")
+	t.log().Info("dropping a job whose TTL has passed")
 	return verdict{Settlement: queue.Settlement{Action: queue.Ack}, status: queue.Expired}
 }
 
@@ -91,7 +91,7 @@ func (s *session) answer(t *task, err error) (verdict, stats.Outcome) {
 	h := t.Rewritten()
 	later := verdict{Settlement: queue.Settlement{Action: queue.Release, History: h}, result: Postponed}
 	if t.ctx.Err() != nil {
-		s.log(t).Info("job interrupted; it will run again", "job", t.info.Name)
+		t.log().Info("job interrupted; it will run again", "job", t.info.Name)
 		return later, stats.Interrupted
 	}
 	// The job returned, so it is not one that kills its worker.
@@ -131,7 +131,7 @@ func (s *session) apply(t *task, rule behavior.Behavior, class queue.Class, c be
 	v := verdict{result: Failed, err: c.Err}
 	v.History = h
 	v.Cause = queue.Cause{Job: clip(c.Job, maxJobName), Class: class, Reason: clip(redact.Passwords(fmt.Sprint(c.Err)), maxReason)}
-	log := s.log(t).With("job", v.Cause.Job, "class", string(class), "count", c.Count, "error", v.Cause.Reason)
+	log := t.log().With("job", v.Cause.Job, "class", string(class), "count", c.Count, "error", v.Cause.Reason)
 	switch decision.Action {
 	case behavior.ActionRequeue:
 		v.Action, v.Delay = queue.Bounce, max(decision.Delay, 0)

@@ -80,7 +80,7 @@ func (s *session) storeFailed(t *task, err error) (stopping bool) {
 		if s.finite && s.storeFailing.exhausted() {
 			s.fail(fmt.Errorf("%s: %w", payloadCall, err))
 		}
-		s.faulted(t.source, payloadCall, err)
+		s.report(t.source, payloadCall, err)
 		stopping = s.stopping
 	})
 	return stopping
@@ -90,7 +90,7 @@ func (s *session) storeWorked(t *task) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.storeFailing = nil
-	s.recovered(t.source, payloadCall)
+	s.report(t.source, payloadCall, nil)
 }
 
 // awaitStore puts back a job whose payload is unavailable.

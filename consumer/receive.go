@@ -116,7 +116,7 @@ func (s *session) receivedSome(f *feed, r *receive, deliveries []*queue.Delivery
 		t := &tasks[i]
 		t.Delivery, t.source = d, f
 		// The lease began at some point in the call, most likely near its end.
-		s.leased(t, now.Add(-min(now.Sub(r.began), d.Lease/6)))
+		f.leases.Hold(t, now.Add(-min(now.Sub(r.began), d.Lease/6)))
 		s.accept(t, now)
 	}
 }
@@ -166,7 +166,7 @@ func (s *session) receiveWorked(f *feed) {
 	f.reached = true
 	if f.failing != nil {
 		f.failing = nil
-		s.recovered(f, receiveCall)
+		s.report(f, receiveCall, nil)
 	}
 }
 
@@ -180,7 +180,7 @@ func (s *session) receiveFailed(f *feed, err error) {
 		s.fail(fmt.Errorf("receiving: %w", err))
 		return
 	}
-	s.faulted(f, receiveCall, err)
+	s.report(f, receiveCall, err)
 	f.pause.clear()
 	f.pause.set(s, time.Now().Add(f.failing.NextBackOff()), nothing)
 }

@@ -63,7 +63,7 @@ type session struct {
 	deferredUntil time.Time // when the last job that a limit sent back is due
 	storeFailing  *attempts // set during an outage of the payload store
 
-	renewals, unparking, handingBack, lateness, shutdown alarm
+	unparking, handingBack, lateness, shutdown alarm
 
 	stopping, interrupted, over bool
 	done                        chan struct{}
@@ -93,9 +93,8 @@ type task struct {
 	stuck             bool
 	waiting           time.Time // since when it has been held
 	verdict           verdict
-	renewAt, leaseEnd time.Time
+	leaseEnd          time.Time // set when it goes to be settled
 	lost, lossCounted bool
-	inCall            bool // an Extend or a Settle has it
 	skipped           bool // its turn to be settled came while it was being renewed
 	settling          *attempts
 }
@@ -122,6 +121,7 @@ func (c *Consumer) serve(ctx context.Context, p plan) (*session, error) {
 		grace = settleGrace // or where every call is a short drain, no sweep of expired keys would get anywhere
 	}
 	for _, f := range s.feeds {
+		f.leases.Close()
 		s.calls.Go(func() { f.path.Close(grace) })
 	}
 	s.calls.Wait()
@@ -138,8 +138,8 @@ func (s *session) open(ctx context.Context) {
 	s.pool.run = s.work
 	s.runTime = maxTurnWait / 2 // until jobs have run, so that the first receives keep their turns
 	s.done = make(chan struct{})
-	for _, source := range s.sources {
-		s.feeds = append(s.feeds, s.newFeed(source))
+	for i, source := range s.sources {
+		s.feeds = append(s.feeds, s.newFeed(source, s.outages[i]))
 	}
 }
 
@@ -214,7 +214,7 @@ func (s *session) interrupt() {
 	s.shutdown.set(s, time.Now().Add(returnGrace), func() {
 		for t := range s.held {
 			if t.verdict.Action == 0 {
-				s.log(t).Warn("releasing a job that ignored its cancellation")
+				t.log().Warn("releasing a job that ignored its cancellation")
 				s.decide(t, putBack(t, 0))
 			}
 		}
@@ -237,7 +237,6 @@ func (s *session) fail(err error) {
 func (s *session) end() {
 	s.over = true
 	s.sessions = slices.DeleteFunc(s.sessions, func(other *session) bool { return other == s })
-	s.renewals.clear()
 	s.unparking.clear()
 	s.handingBack.clear()
 	s.lateness.clear()

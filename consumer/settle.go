@@ -24,7 +24,7 @@ func (s *session) decide(t *task, v verdict) {
 	}
 	t.source.backlog++
 	// Without the lease, a copy would double a message that comes back anyway.
-	if t.lost && t.verdict.Action != queue.Ack && !t.inCall {
+	if t.lost && t.verdict.Action != queue.Ack && t.stopRenewing() {
 		s.drop(t)
 		return
 	}
@@ -37,8 +37,7 @@ func (s *session) flush(f *feed) {
 		n := min(len(f.decided), f.limits.SettleBatch)
 		tasks := make([]*task, 0, n)
 		for _, t := range f.decided[:n] {
-			if t.skipped = t.inCall; !t.skipped {
-				t.inCall = true
+			if t.skipped = !t.stopRenewing(); !t.skipped {
 				tasks = append(tasks, t)
 			}
 		}
@@ -67,7 +66,6 @@ func (s *session) settle(f *feed, tasks []*task) {
 		var ended []*ending.Ending
 		var fault error
 		for i, t := range tasks {
-			t.inCall = false
 			switch err := errs[i]; {
 			case err == nil:
 				ended = s.settled(t, ended)
@@ -77,7 +75,7 @@ func (s *session) settle(f *feed, tasks []*task) {
 				}
 				s.drop(t)
 			case queue.IsPermanent(err):
-				s.faulted(f, refusedCall, err)
+				s.report(f, refusedCall, err)
 				s.unsettled(t, err)
 			case t.settling != nil && t.settling.exhausted():
 				fault = err
@@ -101,7 +99,9 @@ func (s *session) settleLater(f *feed, tasks []*task) {
 			t.settling = newAttempts()
 		}
 		wait = max(wait, t.settling.NextBackOff())
-		s.watchLease(t.renewAt)
+		if !t.lost && !t.leaseEnd.IsZero() {
+			f.leases.Hold(t, t.leaseEnd.Add(-t.Lease))
+		}
 	}
 	s.calls.Go(func() {
 		if retry.Sleep(s.callCtx, wait) {
@@ -140,7 +140,7 @@ func (s *session) settled(t *task, ended []*ending.Ending) []*ending.Ending {
 // unsettled gives up on a settlement. The message stays, and comes back when its lease ends.
 func (s *session) unsettled(t *task, err error) {
 	err = redact.Error(err)
-	s.log(t).Error("could not settle a job; it will be delivered again", "error", err)
+	t.log().Error("could not settle a job; it will be delivered again", "error", err)
 	if s.finite && s.err == nil {
 		s.err = fmt.Errorf("settling job %s: %w", t.ID, err)
 	}

@@ -39,7 +39,7 @@ func (s *session) isolate(t *task) {
 	wait := 30 * time.Second << min(s.giveUps, 20)
 	s.giveUp.set(s, time.Now().Add(wait), func() {
 		if t.verdict.Action == 0 {
-			s.log(t).Warn("a job that must run alone is waiting for long jobs to end; it will be tried later", "delay", 4*wait)
+			t.log().Warn("a job that must run alone is waiting for long jobs to end; it will be tried later", "delay", 4*wait)
 			s.giveUps, s.notUntil = s.giveUps+1, time.Now().Add(4*wait)
 			s.decide(t, putBack(t, 4*wait))
 		}

@@ -174,7 +174,7 @@ func (s *session) execute(t *task) error {
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 		defer time.AfterFunc(max(timeout, timeout+overdueAfter), func() {
-			s.log(t).Error("a job is still running after its timeout and keeps its slot", "job", t.info.Name, "timeout", timeout)
+			t.log().Error("a job is still running after its timeout and keeps its slot", "job", t.info.Name, "timeout", timeout)
 		}).Stop()
 	}
 	t.started = time.Now()
@@ -200,7 +200,7 @@ func (s *session) conclude(t *task, err error) verdict {
 		v, outcome = s.answer(t, err)
 		v = s.endOrWait(t, v)
 	} else if s.options.Logger.Enabled(t.ctx, slog.LevelDebug) {
-		s.log(t).Debug("job succeeded", "job", t.info.Name, "took", took)
+		t.log().Debug("job succeeded", "job", t.info.Name, "took", took)
 	}
 	if t.executing.Swap(false) {
 		s.options.Stats.Finished(t.info.Name, outcome, took)
@@ -215,7 +215,7 @@ func (s *session) guard(f *feed, id string, call func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = fmt.Errorf("%w: %v", errPanic, value)
-			s.queueLog(f).Error("recovered from a panic", "id", id, "error", redact.Error(err), "stack", string(debug.Stack()))
+			f.log().Error("recovered from a panic", "id", id, "error", redact.Error(err), "stack", string(debug.Stack()))
 		}
 	}()
 	return call()

@@ -18,6 +18,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/millrace/millrace/internal/core/outage"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/producer"
 )
@@ -85,6 +86,7 @@ type plan struct {
 	Schedule
 	spec     string
 	calendar *calendar // nil for an interval
+	outages  outage.Log
 }
 
 func (p *plan) next(after time.Time) time.Time {

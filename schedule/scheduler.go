@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -28,7 +27,7 @@ var ErrUnknown = errors.New("there is no such schedule")
 
 // Options configures a [Scheduler]. The zero value and nil are the defaults.
 type Options struct {
-	// State is where the replicas agree, if the queue cannot hold state. See [state.For].
+	// State, where the replicas agree, overrides that which the queue has from millrace.With.
 	State state.Store
 	// Producer configures the producer that enqueues the jobs.
 	Producer *producer.Options
@@ -43,9 +42,6 @@ type Scheduler struct {
 	store    state.Store
 	logger   *slog.Logger
 	calls    *semaphore.Weighted
-
-	mu     sync.Mutex
-	faults map[*plan]error
 }
 
 // New checks the schedules, and that there is somewhere to keep their state. It makes no call.
@@ -59,9 +55,13 @@ func New(q queue.Queue, schedules []Schedule, options *Options) (*Scheduler, err
 	if err != nil && len(plans) > 0 {
 		return nil, fmt.Errorf("schedules need shared state: %w", err)
 	}
+	logger := cmp.Or(o.Logger, slog.Default())
+	for _, p := range plans {
+		p.outages.Logger = logger.With("schedule", p.Name)
+	}
 	return &Scheduler{
 		plans: plans, producer: producer.New(q, o.Producer), store: store,
-		logger: cmp.Or(o.Logger, slog.Default()), calls: semaphore.NewWeighted(maxCalls), faults: map[*plan]error{},
+		logger: logger, calls: semaphore.NewWeighted(maxCalls),
 	}, nil
 }
 
@@ -79,27 +79,12 @@ func (s *Scheduler) Run(ctx context.Context) error {
 
 // Health returns why a schedule cannot enqueue its job, or nil if all can.
 func (s *Scheduler) Health() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	for _, p := range s.plans {
-		if err := s.faults[p]; err != nil {
-			return err
+		if err := p.outages.Err(); err != nil {
+			return p.blame(err)
 		}
 	}
 	return nil
-}
-
-// report logs only the first of a run of faults, so that an outage is two lines a schedule.
-func (s *Scheduler) report(p *plan, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch was := s.faults[p]; {
-	case err != nil && was == nil:
-		s.logger.Warn("a schedule is failing", "schedule", p.Name, "error", redact.Error(err))
-	case err == nil && was != nil:
-		s.logger.Info("a schedule is working again", "schedule", p.Name)
-	}
-	s.faults[p] = p.blame(err)
 }
 
 func (p *plan) blame(err error) error {

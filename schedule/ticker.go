@@ -78,7 +78,7 @@ func (t *ticker) run(ctx context.Context) error {
 		if errors.Is(err, queue.ErrClosed) || !t.adopted && queue.IsPermanent(err) {
 			return t.blame(err)
 		}
-		if t.report(t.plan, err); err != nil {
+		if t.outages.Report("a schedule", "enqueuing", err); err != nil {
 			wake = time.Now().Add(waits.NextBackOff())
 			t.since = wake
 		} else {
