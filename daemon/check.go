@@ -19,11 +19,6 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
-// checker is a driver that can compare the service's settings with what a worker needs.
-type checker interface {
-	Check(ctx context.Context) (warnings []string, err error)
-}
-
 func (a *app) checkCommand() *cobra.Command {
 	var probe bool
 	cmd := a.command("check", "Test the config, the credentials and the queue's settings", func(ctx context.Context, _ []string) error {
@@ -136,7 +131,7 @@ func (a *app) checkQueue(ctx context.Context, settings config.Queue, first bool)
 // checkSettings asks the driver whether a worker could use q, or else only counts its jobs.
 func (a *app) checkSettings(ctx context.Context, q openQueue) (err error) {
 	var warnings []string
-	if c, ok := q.driver.(checker); ok {
+	if c, ok := queue.As[queue.Checker](q.driver); ok {
 		warnings, err = c.Check(ctx)
 	} else {
 		_, err = q.driver.Counts(ctx)

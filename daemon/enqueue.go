@@ -148,7 +148,7 @@ func (a *app) enqueueFile(ctx context.Context, file string, options []producer.O
 	}
 	a.warnOfUnknown(b.entries...)
 	return a.withTarget(ctx, func(q openQueue) error {
-		if err := b.checkSizes(ctx, q.driver, a.config.Consumer.Payloads, template); err != nil {
+		if err := b.checkSizes(ctx, q.driver, q.driver.Payloads(), template); err != nil {
 			return usagef("%w; nothing was sent", err)
 		}
 		stop, abort, release := onSignals(ctx)

@@ -40,7 +40,7 @@ func (a *app) oneJobCommand(use, short string, run func(ctx context.Context, q *
 		if first := a.config.Queues[0]; len(a.config.Queues) == 1 && !first.Address.IsSQLite() {
 			return usagef("only SQLite can find a job by its ID%s", otherWaysToLook(first))
 		}
-		return a.withQueue(ctx, func(q openQueue) error { return run(ctx, q.driver.(*sqlite.Queue), args[0]) })
+		return a.withQueue(ctx, func(q openQueue) error { return run(ctx, q.driver.Queue.(*sqlite.Queue), args[0]) })
 	})
 	cmd.Args = cobra.ExactArgs(1)
 	return needing(cmd, queueKeys)

@@ -47,9 +47,12 @@ func (a *app) move(ctx context.Context, from, to config.Queue, follow bool) erro
 		if err := a.openStore(ctx); err != nil {
 			return err
 		}
+		for i, q := range queues {
+			queues[i].driver = a.withSettings(q.driver, q.Queue)
+		}
 		options := move.Options{
 			Follow: follow, Lease: cmp.Or(a.config.Consumer.Lease, 30*time.Second), Logger: a.log,
-			Payloads: a.config.Consumer.Payloads, State: a.state(queues[0]),
+			Payloads: queues[1].driver.Payloads(), State: queues[0].driver.BorrowedState(),
 		}
 		done := func() {}
 		if follow {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/daemon/internal/backend"
+	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/internal/core/retry"
@@ -16,7 +16,7 @@ import (
 // openQueue is a queue with its settings.
 type openQueue struct {
 	config.Queue
-	driver backend.Queue
+	driver *millrace.Queue
 }
 
 // count is [display.Count] for one of q's figures, which on a cloud queue are estimates.
@@ -38,8 +38,21 @@ func existing(queues ...config.Queue) []config.Queue {
 
 // openQueue opens a queue, which the caller must close. After an error it has no driver.
 func (a *app) openQueue(ctx context.Context, q config.Queue) (openQueue, error) {
-	driver, err := q.Address.Open(ctx, backend.Options{Logger: a.log, State: a.borrowedState(q)})
-	return openQueue{q, driver}, err
+	driver, err := q.Address.Open(ctx, a.log)
+	if err != nil {
+		return openQueue{Queue: q}, err
+	}
+	return openQueue{q, a.withSettings(driver, q)}, nil
+}
+
+// withSettings gives a driver the payload options, and q's part of the state if the store is open.
+// Every component takes them from the result.
+func (a *app) withSettings(driver queue.Queue, q config.Queue) *millrace.Queue {
+	options := millrace.Options{Payloads: a.config.Consumer.Payloads}
+	if a.store != nil {
+		options.State = a.store.State(q.Address.Name())
+	}
+	return millrace.With(driver, &options)
 }
 
 // withQueues opens the queues for as long as use runs.

@@ -48,7 +48,7 @@ func (p *prober) probe(ctx, removal context.Context, live config.Queue) {
 			p.show(step, err)
 		}
 	}
-	switch store, nowhere := state.For(q, p.borrowedState(live)); {
+	switch store, nowhere := state.For(p.withSettings(q, live), nil); {
 	case ctx.Err() != nil || err != nil && p.scratch.IsSQLite():
 		p.show(probe.Swap, probe.ErrSkipped)
 	case nowhere != nil:
@@ -59,12 +59,12 @@ func (p *prober) probe(ctx, removal context.Context, live config.Queue) {
 }
 
 func (p *prober) create(ctx context.Context) (backend.Queue, error) {
-	q, err := p.scratch.Open(ctx, backend.Options{Logger: p.log})
+	q, err := p.scratch.Open(ctx, p.log)
 	if err != nil {
 		return nil, errors.Unwrap(err)
 	}
 	// Service Bus opens a queue that it may not create, and says so only when it is used.
-	if c, ok := q.(checker); ok {
+	if c, ok := queue.As[queue.Checker](q); ok {
 		if _, err := c.Check(ctx); errors.Is(err, queue.ErrNoQueue) {
 			return nil, errors.Join(err, q.Close())
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/millrace/millrace/daemon/internal/monitor"
 	"github.com/millrace/millrace/daemon/internal/process"
 	"github.com/millrace/millrace/internal/core/units"
+	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/schedule"
 	"github.com/millrace/millrace/tracing"
 )
@@ -142,9 +143,10 @@ func (a *app) serve(stop stages, queues []openQueue, m *monitor.Monitor) error {
 func (a *app) consumer(queues []openQueue) *consumer.Consumer {
 	var sources []consumer.Source
 	for _, q := range queues {
-		sources = append(sources, consumer.Source{Queue: q.driver, Name: q.Name, Weight: q.Weight, Priority: q.Priority, State: a.state(q)})
+		sources = append(sources, consumer.Source{Queue: q.driver, Name: q.Name, Weight: q.Weight, Priority: q.Priority})
 	}
 	options := a.config.Consumer
+	options.Payloads = nil // each queue carries them
 	options.Logger, options.FollowUps = a.log, a.producerOptions(queues...)
 	options.DrainTimeout = units.Longest // the worker times the drain itself, and only after a signal
 	options.Middleware = []consumer.Middleware{a.paceByLog}
@@ -166,7 +168,7 @@ func readiness(ctx context.Context, c *consumer.Consumer, s *schedule.Scheduler)
 
 // logWarnings logs what check would say of q. A queue that fails is the consumer's to report.
 func (a *app) logWarnings(ctx context.Context, q openQueue) {
-	if c, ok := q.driver.(checker); ok {
+	if c, ok := queue.As[queue.Checker](q.driver); ok {
 		warnings, _ := c.Check(ctx)
 		if ctx.Err() != nil {
 			return

@@ -16,7 +16,7 @@ func (a *app) scheduler(queues []openQueue) (*schedule.Scheduler, error) {
 		return nil, nil
 	}
 	q := queues[0]
-	s, err := schedule.New(q.driver, a.config.Schedules, &schedule.Options{State: a.state(q), Producer: a.producerOptions(q), Logger: a.log})
+	s, err := schedule.New(q.driver, a.config.Schedules, &schedule.Options{Producer: a.producerOptions(q), Logger: a.log})
 	return s, explainNowhere(err, "schedules", q)
 }
 
@@ -29,9 +29,9 @@ func (a *app) checkSchedules(ctx context.Context, q openQueue) error {
 	if !q.Address.IsSQLite() && a.config.Store == nil {
 		return explainNowhere(state.ErrNowhere, "schedules", q)
 	}
-	if q.driver == nil || a.state(q) == nil {
+	if q.driver == nil || q.driver.BorrowedState() == nil {
 		// The queue or the store is not there yet, so its state is that of any new queue.
-		q.driver = memory.New()
+		q.driver = a.withSettings(memory.New(), q.Queue)
 		defer q.driver.Close()
 	}
 	s, err := a.scheduler([]openQueue{q})

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 
 	"github.com/millrace/millrace/daemon/internal/backend"
-	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/state"
 	"github.com/millrace/millrace/tracing"
@@ -57,20 +56,6 @@ func (a *app) closeStore() {
 	}
 }
 
-// state returns where q's schedules and unique keys are, or nil if they have no place.
-func (a *app) state(q openQueue) state.Store {
-	s, _ := state.For(q.driver, a.borrowedState(q.Queue))
-	return s
-}
-
-// borrowedState returns q's part of the store's state, or nil if no store is open.
-func (a *app) borrowedState(q config.Queue) state.Store {
-	if a.store == nil {
-		return nil
-	}
-	return a.store.State(q.Address.Name())
-}
-
 // explainNowhere makes a config error of [state.ErrNowhere], and returns any other as it is.
 func explainNowhere(err error, what string, q openQueue) error {
 	if !errors.Is(err, state.ErrNowhere) {
@@ -80,12 +65,9 @@ func explainNowhere(err error, what string, q openQueue) error {
 		what, q.Name)
 }
 
-// producerOptions are those of every producer for the queues. Only one queue's can have state.
+// producerOptions are those of every producer for the queues.
 func (a *app) producerOptions(queues ...openQueue) *producer.Options {
-	o := &producer.Options{MaxJobBytes: a.config.Consumer.MaxJobBytes, Payloads: a.config.Consumer.Payloads}
-	if len(queues) == 1 {
-		o.State = a.state(queues[0])
-	}
+	o := &producer.Options{MaxJobBytes: a.config.Consumer.MaxJobBytes}
 	if a.traced {
 		o.Middleware = []producer.Middleware{tracing.Producer(tracingOptions(queues...))}
 	}

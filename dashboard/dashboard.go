@@ -103,7 +103,7 @@ func New(queues []Queue, options *Options) (*Dashboard, error) {
 		}
 		s := &source{Queue: q}
 		s.Admin = guardedAdmin{q.Admin, o.Logger.With("queue", q.Name)}
-		if index, ok := q.Admin.(deadIndex); ok {
+		if index, ok := queue.As[deadIndex](q.Admin); ok {
 			s.dead = indexed{index, s.Admin}
 			s.counter.least, s.counter.rest = localInterval, restFactor*len(queues)
 		} else {

@@ -1,7 +1,7 @@
 // Package backend turns a queue's or a store's URL into an open one, with credentials from the environment.
 //
 //	address, err := backend.Parse("sqlite://jobs.db?queue=mail", ".")
-//	q, err := address.Open(ctx, backend.Options{Logger: logger})
+//	q, err := address.Open(ctx, logger)
 package backend
 
 import (
@@ -17,7 +17,6 @@ import (
 
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/queue"
-	"github.com/millrace/millrace/state"
 )
 
 // Queue is what every built-in driver is.
@@ -32,7 +31,7 @@ type driver struct {
 	parameters map[string][]string
 	// resolve, if set, rewrites the name as the driver takes it.
 	resolve func(name, dir string) (string, error)
-	open    func(context.Context, Address, Options) (Queue, error)
+	open    func(context.Context, Address, *slog.Logger) (Queue, error)
 	// canonical, if set, gives the one name of a queue that can be written in several ways.
 	canonical func(Address) string
 	// same reports whether what is sent to one address arrives at the other.
@@ -121,16 +120,9 @@ func (a Address) Name() string {
 	return a.name
 }
 
-// Options is what the worker lends a queue.
-type Options struct {
-	Logger *slog.Logger
-	// State, if set, is where a driver may keep what its service cannot.
-	State state.Store
-}
-
 // Open connects to the queue. Unless it must exist, it is created if the credentials allow.
-func (a Address) Open(ctx context.Context, o Options) (Queue, error) {
-	q, err := drivers[a.scheme].open(ctx, a, o)
+func (a Address) Open(ctx context.Context, log *slog.Logger) (Queue, error) {
+	q, err := drivers[a.scheme].open(ctx, a, log)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", a, err)
 	}

@@ -3,6 +3,7 @@ package backend
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"strings"
 
 	"github.com/millrace/millrace/queue/servicebus"
@@ -10,7 +11,7 @@ import (
 
 var servicebusDriver = driver{
 	parameters: map[string][]string{"subscription": nil, "topic": flag, "retry_queue": nil, "sessions": flag},
-	open: func(ctx context.Context, a Address, _ Options) (Queue, error) {
+	open: func(ctx context.Context, a Address, _ *slog.Logger) (Queue, error) {
 		o := &servicebus.Options{Subscription: a.query.Get("subscription"), Topic: a.is("topic"), RetryQueue: a.query.Get("retry_queue")}
 		o.Composition = servicebus.Hierarchy(func(string, servicebus.Kind) string { return a.ServiceBus.prefix() })
 		o.Entity, o.MaxMessageBytes, o.MustExist = a.ServiceBus.Entity, a.ServiceBus.MaxMessageBytes, a.MustExist

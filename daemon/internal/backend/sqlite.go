@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -15,7 +16,7 @@ import (
 var sqliteDriver = driver{
 	parameters: map[string][]string{"queue": nil, "adopt": flag, "sync": flag},
 	resolve:    filePath,
-	open: func(ctx context.Context, a Address, _ Options) (Queue, error) {
+	open: func(ctx context.Context, a Address, _ *slog.Logger) (Queue, error) {
 		return sqlite.Open(ctx, a.name, &sqlite.Options{
 			Queue: sqliteQueue(a), Adopt: a.is("adopt"), NoSync: a.query.Get("sync") == "false", MustExist: a.MustExist,
 		})

@@ -3,6 +3,7 @@ package backend
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"path"
 	"strings"
 
@@ -13,8 +14,8 @@ import (
 
 var sqsDriver = driver{
 	parameters: map[string][]string{"shared": flag, "poll": nil},
-	open: func(ctx context.Context, a Address, o Options) (_ Queue, err error) {
-		options := sqs.Options{Shared: a.is("shared"), MustExist: a.MustExist, Logger: o.Logger, State: o.State}
+	open: func(ctx context.Context, a Address, log *slog.Logger) (_ Queue, err error) {
+		options := sqs.Options{Shared: a.is("shared"), MustExist: a.MustExist, Logger: log}
 		if a.query.Has("poll") {
 			if options.Poll, err = units.ParseDuration(a.query.Get("poll")); err != nil {
 				return nil, queue.Permanent(errors.New("the parameter poll must be a duration such as 20s"))
