@@ -90,8 +90,8 @@ func (s *session) afterEnd(f *feed, endings []*ending.Ending) {
 	s.tellLater(f, len(endings), func() error { return f.path.After.Tell(s.callCtx, endings...) })
 }
 
-// buriedByDriver makes a dead letter's end of a task that was to be released.
-func (s *session) buriedByDriver(t *task) {
+// deadLetteredByDriver ends t as a dead letter, which the driver made in place of releasing it.
+func (s *session) deadLetteredByDriver(t *task) {
 	v := &t.verdict
 	v.status, v.Cause, v.err, v.deferred = queue.Dead, *t.Buried, errors.New(t.Buried.Reason), false
 	t.log().Error("the queue dead-lettered a job that it could not let wait", "job", v.Cause.Job, "error", v.Cause.Reason)

@@ -26,19 +26,19 @@ type feed struct {
 	outages  *outage.Log
 	producer *producer.Producer // for follow-ups
 
-	receiving int       // receives in flight
-	width     int       // how many are allowed: it grows while they come back full
-	busy      bool      // the last receive found messages
-	wary      bool      // the last receive held a suspect, so more are likely
-	turn      float64   // jobs taken per unit of weight; the lowest goes next
-	try       int       // the strategy's try that is being waited out
-	tryEnd    time.Time // when that wait ends; zero until it begins
-	pause     alarm     // no receive starts while it is set
-	resting   bool      // the pause ends with the next settlement
-	emptyAt   int       // the epoch in which the queue was last seen to be drained
-	seenEmpty time.Time // when a receive last found nothing
-	reached   bool      // a receive has succeeded
-	failing   *attempts
+	receiving      int       // receives in flight
+	maxReceiving   int       // how many are allowed: it grows while they come back full
+	busy           bool      // the last receive found messages
+	expectSuspects bool      // the last receive had a job that may kill its worker, so more are likely
+	turn           float64   // jobs taken per unit of weight; the lowest goes next
+	try            int       // the strategy's try that is being waited out
+	tryEnd         time.Time // when that wait ends; zero until it begins
+	pause          alarm     // no receive starts while it is set
+	resting        bool      // the pause ends with the next settlement
+	drainedAt      int       // the session's changes when the queue was last seen to be drained
+	seenEmpty      time.Time // when a receive last found nothing
+	reached        bool      // a receive has succeeded
+	failing        *attempts
 
 	reserved  int           // slots promised to its receives
 	roundTrip time.Duration // a moving average of the receives that did not wait
@@ -51,7 +51,7 @@ type feed struct {
 
 func (s *session) newFeed(source Source, outages *outage.Log) *feed {
 	source.Weight = cmp.Or(source.Weight, 1)
-	f := &feed{Source: source, outages: outages, limits: source.Queue.Limits(), pace: s.pace, width: 1, busy: true, try: 1, emptyAt: -1}
+	f := &feed{Source: source, outages: outages, limits: source.Queue.Limits(), pace: s.pace, maxReceiving: 1, busy: true, try: 1, drainedAt: -1}
 	if f.State == nil {
 		f.State = s.options.State
 	}
@@ -72,12 +72,12 @@ func (s *session) newFeed(source Source, outages *outage.Log) *feed {
 
 // drained reports that every queue was empty when asked after our last settlement.
 func (s *session) drained() bool {
-	return s.receiving == 0 && !slices.ContainsFunc(s.feeds, func(f *feed) bool { return f.emptyAt != s.epoch })
+	return s.receiving == 0 && !slices.ContainsFunc(s.feeds, func(f *feed) bool { return f.drainedAt != s.changes })
 }
 
 // fetch starts receives for the slots that are free.
 func (s *session) fetch() {
-	if s.alone != nil || s.ending > s.slots || s.stuck >= s.slots || s.bytes >= s.options.MaxBytesInFlight {
+	if s.alone != nil || s.ending > s.slots || s.unreturnable >= s.slots || s.bytes >= s.options.MaxBytesInFlight {
 		return
 	}
 	for {
@@ -93,7 +93,7 @@ func (s *session) fetch() {
 			return
 		}
 		full := min(f.limits.ReceiveBatch, share)
-		if f.wary {
+		if f.expectSuspects {
 			full = 1
 		}
 		// A small batch beside one in flight would only add to the bill.
@@ -105,5 +105,5 @@ func (s *session) fetch() {
 }
 
 func (s *session) mayReceive(f *feed) bool {
-	return f.receiving < f.width && !f.pause.isSet() && f.emptyAt != s.epoch && f.backlog <= s.slots
+	return f.receiving < f.maxReceiving && !f.pause.isSet() && f.drainedAt != s.changes && f.backlog <= s.slots
 }

@@ -25,7 +25,7 @@ type limit struct {
 	running   int
 	lastStart time.Time
 	duration  time.Duration // a moving average
-	horizon   time.Time     // when the last job that was sent back is due
+	lastDue   time.Time     // when the last job that was sent back is due
 }
 
 func newLimits(jobs map[string]JobOptions) map[string]*limit {
@@ -87,12 +87,12 @@ func (l *limit) spacing() time.Duration {
 // deferral spaces the jobs that are sent back at the type's pace, so that most return only once.
 func (l *limit) deferral(now time.Time, interval time.Duration, ahead int) time.Duration {
 	interval = min(interval, maxDeferral)
-	line := max(l.horizon.Sub(now), time.Duration(ahead/2)*interval)
+	line := max(l.lastDue.Sub(now), time.Duration(ahead/2)*interval)
 	delay := min(line+interval, maxDeferral)
 	if l.rate != nil {
-		delay = max(delay, min(line, 1<<62)+l.spacing()) // a rate is no guess
+		delay = max(delay, min(line, 1<<62)+l.spacing()) // The cap is only for guesses, and a rate is exact.
 	}
-	l.horizon = now.Add(delay)
+	l.lastDue = now.Add(delay)
 	return delay
 }
 
@@ -112,16 +112,16 @@ func (s *session) admit(t *task, l *limit) (ok bool) {
 	interval := l.interval(now)
 	switch room := min(max(int(parkFor/interval), l.concurrency, 1), s.slots); {
 	case s.stopping:
-		s.leave(t)
+		s.freeResources(t)
 		if t.verdict.Action == 0 && !s.over {
 			s.decide(t, putBack(t, 0))
 		}
 	case ahead < room || t.InPlace:
 		// Handing back a message that is retried in place would spend its budget.
-		if t.stuck = ahead >= room; t.stuck {
-			s.stuck++
+		if t.unreturnable = ahead >= room; t.unreturnable {
+			s.unreturnable++
 		}
-		s.shed(t)
+		s.freeParkedMemory(t)
 		s.parked[l] = append(s.parked[l], t)
 	default:
 		s.sendBack(t, l.deferral(now, interval, ahead))
@@ -133,7 +133,7 @@ func (s *session) admit(t *task, l *limit) (ok bool) {
 func (s *session) sendBack(t *task, delay time.Duration) {
 	v := putBack(t, delay)
 	v.deferred = true
-	s.leave(t)
+	s.freeResources(t)
 	s.decide(t, v)
 }
 
@@ -174,8 +174,8 @@ func (s *session) unpark() {
 			if !ok {
 				break
 			}
-			if t.stuck {
-				s.stuck--
+			if t.unreturnable {
+				s.unreturnable--
 			}
 			tasks[0], tasks = nil, tasks[1:]
 			s.ready = append(s.ready, t)

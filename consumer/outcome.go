@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// A job that has lost aloneAfter leases runs alone, so that the next loss is its own doing.
-	aloneAfter = 3
-	// A job that has lost buryAfter leases is taken to kill its worker.
-	buryAfter = 10
+	// A job that has lost suspectLosses leases runs alone, so that the next loss is its own doing.
+	suspectLosses = 3
+	// A job that has lost fatalLosses leases is taken to kill its worker.
+	fatalLosses = 10
 	// Where lost leases look like any other delivery, so many deliveries count as one.
 	deliveriesPerLoss = 10
 
@@ -66,7 +66,7 @@ func (s *session) expire(t *task) verdict {
 	return verdict{Settlement: queue.Settlement{Action: queue.Ack}, status: queue.Expired}
 }
 
-func (s *session) buryFatal(t *task, name string) verdict {
+func (s *session) deadLetterFatal(t *task, name string) verdict {
 	deliveries := t.LostLeases + t.Uncounted
 	err := fmt.Errorf("delivered %d times without being settled: it may be killing its worker", deliveries)
 	return s.apply(t, behavior.DeadLetter(), queue.LostLeases, behavior.Case{Job: name, Count: deliveries, Err: err}, t.History)

@@ -105,17 +105,17 @@ func (s *session) awaitStore(t *task) verdict {
 	return v
 }
 
-// buryBadPayload ignores the BadMessage rule: deleting would hide that data was lost.
-func (s *session) buryBadPayload(t *task, err error) verdict {
+// deadLetterBadPayload ignores the BadMessage rule: deleting would hide that data was lost.
+func (s *session) deadLetterBadPayload(t *task, err error) verdict {
 	s.options.Stats.Count(stats.BadMessage)
 	h := t.Rewritten()
 	h.Bounces++
 	return s.apply(t, behavior.DeadLetter(), queue.BadMessage, behavior.Case{Count: h.Bounces + h.LostLeases, Err: err}, h)
 }
 
-// shed gives back a parked task's memory. Workers that wait for it could otherwise fill the slots
-// that the task needs in order to run. A large job is unpacked again when its turn comes.
-func (s *session) shed(t *task) {
+// freeParkedMemory gives back a parked task's memory. Workers that wait for it could otherwise fill
+// the slots that the task needs in order to run. A large job is unpacked again when its turn comes.
+func (s *session) freeParkedMemory(t *task) {
 	if t.expanded > maxParkedBytes {
 		t.job = nil
 	}

@@ -19,10 +19,10 @@ func (p *pool) add(tasks []*task) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.waiting = append(p.waiting, tasks...)
-	p.rouse()
+	p.wakeOne()
 }
 
-func (p *pool) rouse() {
+func (p *pool) wakeOne() {
 	if p.waking || len(p.waiting) == 0 {
 		return
 	}
@@ -43,7 +43,7 @@ func (p *pool) work() {
 		for len(p.waiting) > 0 {
 			t := p.waiting[0]
 			p.waiting[0], p.waiting = nil, p.waiting[1:]
-			p.rouse()
+			p.wakeOne()
 			p.mu.Unlock()
 			p.run(t)
 			p.mu.Lock()

@@ -17,26 +17,26 @@ const (
 	restWait = 500 * time.Millisecond
 )
 
-// purpose says what an empty reply to a receive means.
+// purpose says why a receive is made, and so what it means if it finds nothing.
 type purpose int
 
 const (
-	glance  purpose = iota // a busy queue, one of several, has gone idle
-	await                  // part of the strategy's wait has passed
-	recheck                // nothing yet: the strategy has stopped, but our own jobs may come back
-	confirm                // the queue is drained
+	takeTurn       purpose = iota // One of several queues is busy. If it is empty, it has gone idle.
+	waitForJobs                   // The strategy's wait is spent inside the receive.
+	waitForOwnJobs                // The strategy has stopped, but the session's own jobs may come back.
+	confirmDrained                // Nothing is held. If the queue is empty, it is drained.
 )
 
 type receive struct {
 	queue.Request
-	purpose    purpose
-	reserved   int
-	try, epoch int
-	began      time.Time
+	purpose      purpose
+	reserved     int
+	try, changes int
+	began        time.Time
 }
 
 func (s *session) startReceive(f *feed, count int, reserve bool) {
-	r := receive{try: f.try, epoch: s.epoch, began: time.Now()}
+	r := receive{try: f.try, changes: s.changes, began: time.Now()}
 	r.Max, r.Lease = count, s.options.Lease
 	r.MaxBytes = max(1, (s.options.MaxBytesInFlight-s.bytes)/f.limits.Receivers)
 	r.purpose, r.Wait = s.nextWait(f, r.began)
@@ -75,39 +75,39 @@ func (s *session) startReceive(f *feed, count int, reserve bool) {
 
 func (s *session) nextWait(f *feed, now time.Time) (purpose, time.Duration) {
 	if f.busy && len(s.feeds) > 1 {
-		return glance, 0
+		return takeTurn, 0
 	}
 	if !f.tryEnd.IsZero() {
-		return await, max(f.tryEnd.Sub(now), minWait)
+		return waitForJobs, max(f.tryEnd.Sub(now), minWait)
 	}
 	wait, ok := f.pace.Wait(f.try)
 	switch {
 	case ok:
 		wait = max(wait, minWait)
 		f.tryEnd = now.Add(wait)
-		return await, wait
+		return waitForJobs, wait
 	case now.Before(s.deferredUntil):
-		return recheck, restWait
+		return waitForOwnJobs, restWait
 	case len(s.held) > 0:
-		return recheck, 0
+		return waitForOwnJobs, 0
 	default:
-		return confirm, f.limits.EmptyWait
+		return confirmDrained, f.limits.EmptyWait
 	}
 }
 
 func (s *session) receivedSome(f *feed, r *receive, deliveries []*queue.Delivery) {
 	s.receiveWorked(f)
-	s.epoch++
+	s.changes++
 	s.rejoin(f)
-	f.try, f.tryEnd, f.wary, f.resting = 1, time.Time{}, false, false
+	f.try, f.tryEnd, f.expectSuspects, f.resting = 1, time.Time{}, false, false
 	f.pause.clear()
 	if 2*len(deliveries) > r.Max {
-		f.width = min(f.width+1, f.limits.Receivers)
+		f.maxReceiving = min(f.maxReceiving+1, f.limits.Receivers)
 	} else {
-		f.width = max(f.width-1, 1)
+		f.maxReceiving = max(f.maxReceiving-1, 1)
 	}
 	now := time.Now()
-	if r.purpose == glance {
+	if r.purpose == takeTurn {
 		average(&f.roundTrip, now.Sub(r.began))
 		f.lateAt = now.Add(s.turnWait())
 	}
@@ -139,9 +139,9 @@ func (s *session) accept(t *task, now time.Time) {
 
 func (s *session) receivedNone(f *feed, r *receive) {
 	s.receiveWorked(f)
-	f.width, f.busy, f.seenEmpty = 1, false, time.Now()
+	f.maxReceiving, f.busy, f.seenEmpty = 1, false, time.Now()
 	switch r.purpose {
-	case await:
+	case waitForJobs:
 		if r.try != f.try || f.tryEnd.IsZero() {
 			return // another receive has moved the strategy on
 		}
@@ -151,14 +151,14 @@ func (s *session) receivedNone(f *feed, r *receive) {
 		}
 		f.pause.set(s, f.tryEnd, nothing)
 		f.try, f.tryEnd = f.try+1, time.Time{}
-	case recheck:
-		if r.epoch == s.epoch {
+	case waitForOwnJobs:
+		if r.changes == s.changes {
 			f.resting = true
 			f.pause.set(s, r.began.Add(restWait), func() { f.resting = false })
 		}
-	case confirm:
-		f.emptyAt = r.epoch
-	case glance:
+	case confirmDrained:
+		f.drainedAt = r.changes
+	case takeTurn:
 	}
 }
 
@@ -171,7 +171,7 @@ func (s *session) receiveWorked(f *feed) {
 }
 
 func (s *session) receiveFailed(f *feed, err error) {
-	f.width, f.busy, f.resting = 1, false, false
+	f.maxReceiving, f.busy, f.resting = 1, false, false
 	if f.failing == nil {
 		f.failing = newAttempts()
 	}

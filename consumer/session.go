@@ -44,14 +44,14 @@ type session struct {
 	cancelReceives context.CancelFunc
 	calls          sync.WaitGroup // goroutines that talk to a service
 
-	held      map[*task]struct{} // from receive until settled
-	bytes     int                // of held bodies
-	ready     []*task            // waiting for a slot
-	parked    map[*limit][]*task // waiting for their type's limit
-	stuck     int                // parked tasks that could not be handed back
-	running   int                // slots in use
-	receiving int                // receives in flight
-	ending    int                // settled jobs whose listeners are still at work
+	held         map[*task]struct{} // from receive until settled
+	bytes        int                // of held bodies
+	ready        []*task            // waiting for a slot
+	parked       map[*limit][]*task // waiting for their type's limit
+	unreturnable int                // parked tasks that could not be handed back
+	running      int                // slots in use
+	receiving    int                // receives in flight
+	ending       int                // settled jobs whose listeners are still at work
 	isolation
 
 	pool      pool
@@ -59,7 +59,7 @@ type session struct {
 
 	runTime time.Duration // a moving average, kept only for several queues
 
-	epoch         int       // changes whenever a queue may have changed by our doing
+	changes       int       // counts the times that the session may have changed a queue
 	deferredUntil time.Time // when the last job that a limit sent back is due
 	storeFailing  *attempts // set during an outage of the payload store
 
@@ -90,12 +90,12 @@ type task struct {
 
 	// These are guarded by the lock.
 	limit             *limit // the limit that admitted it
-	stuck             bool
+	unreturnable      bool
 	waiting           time.Time // since when it has been held
 	verdict           verdict
 	leaseEnd          time.Time // set when it goes to be settled
 	lost, lossCounted bool
-	skipped           bool // its turn to be settled came while it was being renewed
+	skipped           bool // a renewal had it when it was to be settled, so it lines up again afterwards
 	settling          *attempts
 }
 
@@ -118,7 +118,7 @@ func (c *Consumer) serve(ctx context.Context, p plan) (*session, error) {
 	<-s.done
 	var grace time.Duration
 	if s.finite {
-		grace = settleGrace // or where every call is a short drain, no sweep of expired keys would get anywhere
+		grace = settleGrace // A program that only drains briefly would otherwise never finish a sweep of expired keys.
 	}
 	for _, f := range s.feeds {
 		f.leases.Close()
@@ -192,7 +192,7 @@ func (s *session) stop() {
 	}
 	s.ready, s.parked = nil, nil
 	for _, t := range waiting {
-		s.leave(t)
+		s.freeResources(t)
 		s.decide(t, putBack(t, 0))
 	}
 	s.shutdown.set(s, time.Now().Add(s.options.DrainTimeout), s.interrupt)

@@ -113,7 +113,7 @@ func (s *session) settleLater(f *feed, tasks []*task) {
 // settled takes t out of the session, and adds its ending to ended if a listener wants that now.
 func (s *session) settled(t *task, ended []*ending.Ending) []*ending.Ending {
 	if t.Buried != nil {
-		s.buriedByDriver(t)
+		s.deadLetteredByDriver(t)
 	}
 	if event, counted := events[t.verdict.status]; counted {
 		s.options.Stats.Count(event)
@@ -152,7 +152,7 @@ func (s *session) drop(t *task) {
 	delete(s.held, t)
 	s.bytes -= len(t.Body)
 	t.source.backlog--
-	s.epoch++
+	s.changes++
 	if s.alone == t {
 		s.alone = nil
 		s.giveUp.clear()

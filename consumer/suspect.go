@@ -14,12 +14,14 @@ type isolation struct {
 	notUntil time.Time // after giving up, the worker does other work until then
 }
 
-// isSuspect leaves out a message that will be buried before it is even decoded.
-func isSuspect(t *task) bool { return lostLeases(t.Delivery) >= aloneAfter && t.LostLeases < buryAfter }
+// isSuspect leaves out a message that becomes a dead letter before it is even decoded.
+func isSuspect(t *task) bool {
+	return lostLeases(t.Delivery) >= suspectLosses && t.LostLeases < fatalLosses
+}
 
 // isolate stops the fetching until t has run.
 func (s *session) isolate(t *task) {
-	t.source.wary = true
+	t.source.expectSuspects = true
 	if s.alone != nil {
 		s.decide(t, putBack(t, 0))
 		return

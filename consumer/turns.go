@@ -12,8 +12,8 @@ const (
 )
 
 // nextTurn returns the queue to receive from, if any, its share of the slots, and how many of the
-// free slots are promised to receives in flight. A late peer's promise has lapsed, so what it brings
-// in the end may have to wait for a slot.
+// free slots are promised to receives in flight. A receive that is late loses its slots, so the
+// jobs that it brings may have to wait for one.
 func (s *session) nextTurn(free int) (next *feed, share, reserved int) {
 	now := time.Now()
 	s.recheckUrgent(now)
@@ -94,7 +94,7 @@ func (s *session) watch(busy *feed) {
 func (s *session) recheckUrgent(now time.Time) {
 	busy, _ := s.choose(now)
 	for _, f := range s.feeds {
-		if busy != nil && f.Priority > busy.Priority && f.receiving == 0 && f.failing == nil && f.emptyAt != s.epoch &&
+		if busy != nil && f.Priority > busy.Priority && f.receiving == 0 && f.failing == nil && f.drainedAt != s.changes &&
 			now.Sub(f.seenEmpty) > time.Second {
 			f.pause.clear()
 			f.resting = false

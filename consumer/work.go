@@ -29,7 +29,7 @@ func (s *session) dispatch() {
 		t := s.ready[0]
 		s.ready = s.ready[1:]
 		if t.lost {
-			s.leave(t)
+			s.freeResources(t)
 			s.decide(t, putBack(t, 0))
 			continue
 		}
@@ -88,7 +88,7 @@ func (s *session) finish(t *task, v verdict) {
 		average(&s.runTime, time.Since(t.started))
 	}
 	limited := t.limit != nil
-	if s.leave(t); t.verdict.Action == 0 && !s.over {
+	if s.freeResources(t); t.verdict.Action == 0 && !s.over {
 		s.decide(t, v)
 	}
 	s.advance()
@@ -99,8 +99,8 @@ func (s *session) finish(t *task, v verdict) {
 	}
 }
 
-// leave gives back what t took in order to run.
-func (s *session) leave(t *task) {
+// freeResources gives back what t took in order to run.
+func (s *session) freeResources(t *task) {
 	if t.limit != nil {
 		t.limit.finish(t)
 		t.limit = nil
@@ -115,7 +115,8 @@ func (s *session) leave(t *task) {
 // prepare binds t's job, or else says what becomes of the message.
 func (s *session) prepare(t *task) (v verdict, runnable bool) {
 	if early := time.Until(t.NotBefore); !t.NotBefore.IsZero() && early > 0 {
-		// Under a second is clocks that differ; more is a hop of a long delay.
+		// A job that is under a second early shows that clocks differ. One that is earlier has a delay
+		// that is longer than the service allows.
 		if early > time.Second || !retry.Sleep(t.ctx, early) {
 			return putBack(t, early), false
 		}
@@ -124,8 +125,8 @@ func (s *session) prepare(t *task) (v verdict, runnable bool) {
 		return s.expire(t), false
 	}
 	// Decoding may be what kills the worker, so this comes first, and runs no compressor of the user's.
-	if t.LostLeases >= buryAfter {
-		return s.buryFatal(t, wire.JobName(t.Body)), false
+	if t.LostLeases >= fatalLosses {
+		return s.deadLetterFatal(t, wire.JobName(t.Body)), false
 	}
 	var name string
 	var descriptor []byte
@@ -141,13 +142,14 @@ func (s *session) prepare(t *task) (v verdict, runnable bool) {
 	case errors.Is(err, payload.ErrUnavailable):
 		return s.awaitStore(t), false
 	case errors.Is(err, payload.ErrBad):
-		return s.buryBadPayload(t, err), false
+		return s.deadLetterBadPayload(t, err), false
 	case err != nil:
 		return s.reject(t, descriptor, name, err), false
-	case lostLeases(t.Delivery) >= buryAfter:
-		return s.buryFatal(t, name), false
-	case t.Uncounted >= aloneAfter && !t.InPlace:
-		// Bounces and lost leases look alike until the message is rewritten with its history.
+	case lostLeases(t.Delivery) >= fatalLosses:
+		return s.deadLetterFatal(t, name), false
+	case t.Uncounted >= suspectLosses && !t.InPlace:
+		// The service counts a bounce and a lost lease alike. Rewriting the message with its history
+		// makes later deliveries count as lost leases.
 		return verdict{Settlement: queue.Settlement{Action: queue.Release, History: t.Rewritten()}}, false
 	}
 	t.info = t.describe(name)

@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace/internal/bubble"
+	"github.com/millrace/millrace/internal/core/claim"
 	"github.com/millrace/millrace/internal/faulty"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
@@ -426,4 +427,19 @@ func TestStatusReportsAStoresPanic(t *testing.T) {
 	require.NoError(t, err)
 	_, err = s.Status(t.Context())
 	require.ErrorContains(t, err, "panicked: a bug")
+}
+
+func TestAnUnreadableRecordStopsOnlyItsOwnSchedule(t *testing.T) {
+	inSite(t, func(s site) {
+		key := "schedule-" + claim.Digest("damaged")
+		_, err := s.queue.State().Swap(s.Context(), key, "", []byte("{"))
+		require.NoError(s, err)
+		r := s.start(nil, every("damaged", time.Minute), every("sound", time.Minute))
+		time.Sleep(150 * time.Second)
+		counts, err := s.queue.Counts(s.Context())
+		require.NoError(s, err)
+		require.Equal(s, 2, *counts.Ready)
+		require.ErrorContains(s, r.Health(), key)
+		r.stop()
+	})
 }

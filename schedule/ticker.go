@@ -75,7 +75,7 @@ func (t *ticker) run(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // the end of ctx is how Run is meant to stop
 		}
-		if errors.Is(err, queue.ErrClosed) || !t.adopted && queue.IsPermanent(err) {
+		if errors.Is(err, queue.ErrClosed) || !t.adopted && queue.IsPermanent(err) && !errors.Is(err, claim.ErrUnreadable) {
 			return t.blame(err)
 		}
 		if t.outages.Report("a schedule", "enqueuing", err); err != nil {

@@ -91,15 +91,15 @@ func (q *Queue) WalkDead(ctx context.Context, filter queue.DeadFilter, visit fun
 		if fate == queue.Stop {
 			break
 		}
-		if fate != queue.Keep && q.exhume(number, fate) {
+		if fate != queue.Keep && q.takeDead(number, fate) {
 			count++
 		}
 	}
 	return count, ctx.Err()
 }
 
-// exhume reports false if another walk took the dead letter first.
-func (q *Queue) exhume(number int, fate queue.Fate) bool {
+// takeDead reports false if another walk took the dead letter first.
+func (q *Queue) takeDead(number int, fate queue.Fate) bool {
 	defer q.changed.Fire()
 	q.mu.Lock()
 	defer q.mu.Unlock()
