@@ -56,6 +56,8 @@ type model struct {
 	failFirst [modelJobs]int // how many runs of each job fail
 	failed    [modelJobs]int
 	succeeded [modelJobs]int
+	// endings holds what OnEnd has taken in for each ID. It is nil if the consumers have no OnEnd.
+	endings map[string][]queue.Status
 }
 
 func newModel(r *rig, seed uint64) *model {
@@ -68,6 +70,9 @@ func newModel(r *rig, seed uint64) *model {
 		}
 	}
 	r.q.Around, r.do = m.intercept, m.execute
+	if seed%2 == 0 {
+		m.endings = map[string][]queue.Status{}
+	}
 	return m
 }
 
@@ -122,14 +127,33 @@ func (m *model) execute(ctx context.Context, n int) error {
 	return nil
 }
 
+func (m *model) onEnd(ctx context.Context, e consumer.Ending) error {
+	note := func() {
+		m.ledger.Lock()
+		defer m.ledger.Unlock()
+		m.endings[e.ID] = append(m.endings[e.ID], e.Status)
+	}
+	if !m.faults {
+		note()
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	return m.intercept(ctx, "OnEnd", note)
+}
+
 func (m *model) options() consumer.Options {
-	return consumer.Options{
+	o := consumer.Options{
 		Concurrency:  1 + m.pick(12),
 		Lease:        6*time.Second + m.upTo(20*time.Second),
 		DrainTimeout: time.Millisecond + m.upTo(10*time.Second),
 		FailedJob:    behavior.RequeueUntil(modelThreshold, behavior.ActionDeadLetter, strategy.Linear(3, m.upTo(2*time.Second))),
 		Jobs:         map[string]consumer.JobOptions{"Other": {ProcessConcurrency: m.pick(3), ProcessRate: float64(m.pick(3))}},
 	}
+	if m.endings != nil {
+		o.OnEnd = m.onEnd
+	}
+	return o
 }
 
 func (m *model) run() {
@@ -170,6 +194,10 @@ func (m *model) check(ids []string) {
 		require.True(m, died || m.succeeded[n] > 0, "job %d was lost", n)
 		if died && letter.Class == queue.FailedJob {
 			require.GreaterOrEqual(m, m.failed[n], modelThreshold, "job %d did not get its budget", n)
+		}
+		if end := map[bool]queue.Status{true: queue.Dead, false: queue.Succeeded}[died]; m.endings != nil {
+			require.Contains(m, m.endings[id], end, "OnEnd did not hear how job %d ended", n)
+			require.True(m, m.faults || len(m.endings[id]) == 1, "OnEnd heard of job %d as %v", n, m.endings[id])
 		}
 		if !m.faults {
 			require.Equal(m, min(m.failFirst[n], modelThreshold), m.failed[n], "failures of job %d", n)
