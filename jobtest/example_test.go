@@ -2,12 +2,15 @@ package jobtest_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/jobtest"
+	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue/memory"
 )
@@ -65,6 +68,32 @@ func ExampleRun() {
 	result := jobtest.Run(t, &jobs, Mail{Subject: "Welcome"}, nil)
 	fmt.Println(result.Outcome, "with", result.Err)
 	// Output: dead-lettered with no address
+}
+
+func ExampleAttempt() {
+	var t exampleT
+	var jobs job.Registry
+	job.RegisterFunc(&jobs, "Sync", func(ctx context.Context, _ json.RawMessage) error {
+		info, _ := job.InfoFrom(ctx)
+		return fmt.Errorf("%s is down at attempt %d", info.Headers["tenant"], info.Attempt)
+	})
+
+	result := jobtest.Run(t, &jobs, job.Descriptor{Job: "Sync"}, nil, jobtest.Attempt(10), jobtest.Header("tenant", "acme"))
+	fmt.Println(result.Outcome, "with", result.Err)
+	// Output: dead-lettered with acme is down at attempt 10
+}
+
+func ExampleOn() {
+	var t exampleT
+	var jobs job.Registry
+	job.Register[Mail](&jobs)
+
+	q := millrace.With(memory.New(), &millrace.Options{Payloads: &payload.Options{CompressIf: payload.Always()}})
+	result := jobtest.Run(t, &jobs, Mail{To: "ada", Subject: "Welcome"}, nil, jobtest.On(q))
+	fmt.Println(result.Outcome)
+	// Output:
+	// Welcome to ada
+	// succeeded
 }
 
 func ExampleDrain() {

@@ -4,6 +4,8 @@
 //	signUp(ctx, producer.New(q, nil), "ada")
 //	jobtest.RequireEnqueued(t, q, Welcome{User: "ada"})
 //	jobtest.Drain(t, q, &jobs, nil)
+//
+// A queue from millrace.With brings its settings, such as a compressor or a payload store.
 package jobtest
 
 import (
@@ -13,7 +15,7 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/millrace/millrace/internal/core/wire"
+	"github.com/millrace/millrace/internal/core/codec"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 )
@@ -88,9 +90,7 @@ func waiting(t TB, q queue.Admin) []waitingJob {
 	for i, m := range messages {
 		w := &jobs[i]
 		w.Message = m
-		if w.descriptor, err = wire.Decode(m.Body, wire.DefaultMaxBytes); err == nil {
-			w.Descriptor, err = job.Parse(w.descriptor)
-		}
+		w.descriptor, w.Descriptor, err = codec.For(q, nil, 0).Read(t.Context(), &m)
 		check(t, "reading message "+m.ID, err)
 	}
 	return jobs

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -14,9 +13,6 @@ import (
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/memory"
 )
-
-// maxSkips ends a drain whose jobs snooze, retry or follow one another for ever.
-const maxSkips = 10_000
 
 // Outcome is what the consumer did with a job.
 type Outcome string
@@ -42,18 +38,50 @@ type Result struct {
 	Queue *memory.Queue
 }
 
+// Option changes how [Run] enqueues its job.
+type Option func(*trial)
+
+// trial is the queue of one call of [Run]. It sets the job's attempt, and notes how the job is settled.
+type trial struct {
+	queue.Queue
+	attempt int
+	headers []producer.Option
+	settled queue.Settlement
+}
+
+// Attempt runs the job as if it had failed n-1 times: its [job.Info] has this attempt, and the
+// failure rule counts a failure as the nth.
+func Attempt(n int) Option { return func(q *trial) { q.attempt = n } }
+
+// Header gives the job a header, as [producer.Header] does.
+func Header(name, value string) Option {
+	return func(q *trial) { q.headers = append(q.headers, producer.Header(name, value)) }
+}
+
+// On runs the job on a memory queue of the test's, with the settings that it has from millrace.With.
+// No job may be waiting there.
+func On(on queue.Queue) Option { return func(q *trial) { q.Queue = on } }
+
 // Run enqueues j and has a real consumer run it once: it goes through JSON and the registry, and
 // has its middleware, timeout and failure rule. Nothing is logged unless the options have a logger.
 // It ends the test, naming the field, if data of j is missing from the job that runs.
-func Run(t TB, jobs *job.Registry, j job.Job, options *consumer.Options) Result {
+func Run(t TB, jobs *job.Registry, j job.Job, options *consumer.Options, with ...Option) Result {
 	t.Helper()
-	q := &watchedQueue{Queue: memory.New()}
-	_, err := producer.New(q, nil).Enqueue(t.Context(), j)
+	q := &trial{Queue: memory.New(), attempt: 1}
+	for _, option := range with {
+		option(q)
+	}
+	result := Result{Queue: memoryIn(t, q)}
+	if q.attempt < 1 {
+		t.Fatalf("the attempt is %d, but attempts count from 1", q.attempt)
+	} else if result.Queue.SkipDelay() {
+		t.Fatalf("Run needs a queue with no waiting job; to run those, call Drain")
+	}
+	_, err := producer.New(q, &producer.Options{Middleware: []producer.Middleware{q.setAttempt}}).Enqueue(t.Context(), j, q.headers...)
 	check(t, "enqueuing the job", err)
 
-	result := Result{Queue: q.Queue}
 	var missing string
-	o := quiet(options)
+	ctx, o := forTest(t, options)
 	o.Middleware = slices.Insert(slices.Clone(o.Middleware), 0, func(next consumer.Handler) consumer.Handler {
 		return func(ctx context.Context, arrived job.Job) error {
 			missing = lostData(j, arrived)
@@ -61,8 +89,8 @@ func Run(t TB, jobs *job.Registry, j job.Job, options *consumer.Options) Result 
 			return result.Err
 		}
 	})
-	ended, err := consumer.New(q, jobs, o).One(t.Context(), nil)
-	check(t, "running the job", err)
+	ended, err := consumer.New(q, jobs, o).One(ctx, nil)
+	check(t, "running the job", cmp.Or(context.Cause(ctx), err))
 	requireNoLoss(t, missing)
 
 	result.Delay = q.settled.Delay
@@ -84,41 +112,16 @@ func Run(t TB, jobs *job.Registry, j job.Job, options *consumer.Options) Result 
 	return result
 }
 
-// watchedQueue notes how its one job was settled.
-type watchedQueue struct {
-	*memory.Queue
-	settled queue.Settlement
+func (q *trial) setAttempt(next producer.Handler) producer.Handler {
+	return func(ctx context.Context, jobs []producer.Outgoing) []producer.Result {
+		jobs[0].Message.Failures = q.attempt - 1
+		return next(ctx, jobs)
+	}
 }
 
-func (q *watchedQueue) Settle(ctx context.Context, settlements []queue.Settlement) []error {
+func (q *trial) Unwrap() queue.Queue { return q.Queue }
+
+func (q *trial) Settle(ctx context.Context, settlements []queue.Settlement) []error {
 	q.settled = settlements[0]
 	return q.Queue.Settle(ctx, settlements)
-}
-
-// Drain runs q's jobs until none is left, and returns its dead letters. Whenever nothing is due it
-// skips ahead to the next delayed job or retry, so they run in order and without the wait. Jobs run
-// one at a time unless the options say otherwise.
-func Drain(t TB, q *memory.Queue, jobs *job.Registry, options *consumer.Options) []queue.DeadLetter {
-	t.Helper()
-	o := quiet(options)
-	o.Concurrency = cmp.Or(o.Concurrency, 1)
-	c := consumer.New(q, jobs, o)
-	for skips := 0; skips < maxSkips && q.SkipDelay(); skips++ {
-		check(t, "draining the queue", c.Drain(t.Context()))
-	}
-	if q.SkipDelay() {
-		t.Fatalf("jobs are still waiting after %d delays were skipped: does one snooze, retry or enqueue itself for ever?", maxSkips)
-	}
-	var dead []queue.DeadLetter
-	for letter, err := range queue.ListDead(t.Context(), q, queue.DeadFilter{}) {
-		check(t, "listing dead letters", err)
-		dead = append(dead, letter)
-	}
-	return dead
-}
-
-func quiet(options *consumer.Options) *consumer.Options {
-	o := *cmp.Or(options, &consumer.Options{})
-	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	return &o
 }
