@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace/millrace/consumer"
 	"github.com/millrace/millrace/daemon/internal/output"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/job"
 )
 
@@ -39,7 +40,7 @@ func (a *app) ownOutput() (context.CancelFunc, error) {
 	}
 	for _, stream := range slices.Compact([]*output.Stream{a.jobOutput, a.logs}) { // the log last, to tell of losses
 		a.atExit(func() {
-			ctx, cancel := delayed(context.Background(), abort, lastWords)
+			ctx, cancel := retry.Linger(abort, lastWords)
 			defer cancel()
 			stream.Flush(ctx)
 		})

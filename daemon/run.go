@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/daemon/internal/handler"
 	"github.com/millrace/millrace/daemon/internal/monitor"
 	"github.com/millrace/millrace/daemon/internal/process"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/internal/core/units"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/schedule"
@@ -54,7 +55,8 @@ func (a *app) run(ctx context.Context, hurryOutput context.CancelFunc) error {
 	signalled, signalledTwice, release := onSignals(ctx)
 	a.atExit(release) // signals can still hurry the last of the output
 	draining, drain := context.WithCancel(signalled)
-	abort, cancel := delayed(signalledTwice, draining, a.config.DrainTimeout)
+	abort, cancel := retry.Linger(draining, a.config.DrainTimeout)
+	context.AfterFunc(signalledTwice, cancel)
 	a.atExit(cancel)
 	context.AfterFunc(abort, hurryOutput)
 	stop := stages{taking: draining, abort: abort, drain: drain}

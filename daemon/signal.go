@@ -7,9 +7,6 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
-
-	"github.com/millrace/millrace/internal/core/retry"
 )
 
 var errInterrupted = errors.New("interrupted")
@@ -52,17 +49,4 @@ func ignoreHangUps(ctx context.Context, log *slog.Logger) {
 			}
 		}
 	}()
-}
-
-// delayed returns a context that ends with parent, or a while after trigger has.
-func delayed(parent, trigger context.Context, delay time.Duration) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(parent)
-	disarm := context.AfterFunc(trigger, func() {
-		retry.Sleep(ctx, delay)
-		cancel()
-	})
-	return ctx, func() {
-		disarm()
-		cancel()
-	}
 }
