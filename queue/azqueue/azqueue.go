@@ -97,7 +97,7 @@ func (q *Queue) Limits() queue.Limits {
 	return queue.Limits{
 		MessageBytes: maxTextBytes, BatchBytes: maxTextBytes,
 		SendBatch: 1, ReceiveBatch: maxReceive, SettleBatch: 1,
-		Receivers: 8, Calls: 128,
+		Receivers: 8, Calls: 128, Unshared: true,
 	}
 }
 

@@ -30,7 +30,7 @@ type tally struct {
 // counts keeps the tallies of the messages that wait in place: in memory, and in the state if
 // there is one. A fault of the state costs only the exactness of a count.
 type counts struct {
-	state     state.Store
+	lent      atomic.Pointer[state.Store]
 	log       *slog.Logger
 	restUntil atomic.Pointer[time.Time]
 	failing   atomic.Bool

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/behavior"
 	"github.com/millrace/millrace/consumer"
 	"github.com/millrace/millrace/job"
@@ -59,14 +60,19 @@ func (f *fixture) requireNoCounts() {
 // runOne is a worker process that handles one job. It returns the job's attempt, or 0 if none ran.
 func (f *fixture) runOne(answer error) (attempt int) {
 	f.Helper()
-	q := f.open()
+	return f.runOneOn(f.open(), nil, answer)
+}
+
+// runOneOn is runOne for a given queue, with store as the consumer's State.
+func (f *fixture) runOneOn(q queue.Queue, store state.Store, answer error) (attempt int) {
+	f.Helper()
 	var jobs job.Registry
 	job.RegisterFunc(&jobs, "HelloWho", func(ctx context.Context, _ json.RawMessage) error {
 		info, _ := job.InfoFrom(ctx)
 		attempt = info.Attempt
 		return answer
 	})
-	options := &consumer.Options{FailedJob: behavior.RequeueUntil(3, behavior.ActionDeadLetter, strategy.None()), Logger: f.logger}
+	options := &consumer.Options{FailedJob: behavior.RequeueUntil(3, behavior.ActionDeadLetter, strategy.None()), State: store, Logger: f.logger}
 	_, err := consumer.New(q, &jobs, options).One(f.Context(), strategy.Simple(1, time.Minute))
 	require.NoError(f, err)
 	require.NoError(f, q.Close())
@@ -97,17 +103,26 @@ func (f *fixture) die() *queue.Delivery {
 }
 
 func TestStateKeepsTheExactBudgetThroughRestarts(t *testing.T) {
-	f := parallelFixture(t, ".fifo")
-	f.state = newState(t)
-	f.sendGroup(f.open(), "g", 1)
-	for attempt := 1; attempt <= 3; attempt++ {
-		assert.Equal(t, attempt, f.runOne(job.Snooze(time.Millisecond)))
-		assert.Equal(t, attempt, f.runOne(errors.New("boom")))
+	for name, run := range map[string]func(*fixture, state.Store, error) int{
+		"the consumer's": func(f *fixture, store state.Store, answer error) int { return f.runOneOn(f.open(), store, answer) },
+		"the queue's": func(f *fixture, store state.Store, answer error) int {
+			return f.runOneOn(millrace.With(f.open(), &millrace.Options{State: store}), nil, answer)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, store := parallelFixture(t, ".fifo"), newState(t)
+			f.sendGroup(f.open(), "g", 1)
+			for attempt := 1; attempt <= 3; attempt++ {
+				assert.Equal(t, attempt, run(f, store, job.Snooze(time.Millisecond)))
+				assert.Equal(t, attempt, run(f, store, errors.New("boom")))
+			}
+			letters := f.dead(f.open())
+			require.Len(t, letters, 1)
+			assert.Equal(t, queue.History{Failures: 3}, letters[0].History)
+			f.state = store
+			f.requireNoCounts()
+		})
 	}
-	letters := f.dead(f.open())
-	require.Len(t, letters, 1)
-	assert.Equal(t, queue.History{Failures: 3}, letters[0].History)
-	f.requireNoCounts()
 }
 
 func TestJobThatNeverFailsTouchesNoState(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/config"
 
+	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/payload/s3"
 	"github.com/millrace/millrace/queue/sqs"
 )
@@ -31,9 +32,10 @@ func ExampleOpen_fifo() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	q, err := sqs.Open(ctx, "orders.fifo", &sqs.Options{Config: &cfg, State: store.State("orders.fifo")})
+	driver, err := sqs.Open(ctx, "orders.fifo", &sqs.Options{Config: &cfg})
 	if err != nil {
 		log.Fatal(err)
 	}
+	q := millrace.With(driver, &millrace.Options{State: store.State("orders.fifo")})
 	defer q.Close()
 }

@@ -89,8 +89,9 @@ func (f *fixture) open() *Queue { return f.openAt(f.endpoint) }
 
 func (f *fixture) openAt(endpoint string) *Queue {
 	f.Helper()
-	q, err := Open(f.Context(), f.name, &Options{Config: configFor(endpoint), Poll: 2 * time.Second, Logger: f.logger, State: f.state})
+	q, err := Open(f.Context(), f.name, &Options{Config: configFor(endpoint), Poll: 2 * time.Second, Logger: f.logger})
 	require.NoError(f, err)
+	q.UseState(f.state)
 	f.Cleanup(func() { require.NoError(f, q.Close()) })
 	return q
 }

@@ -55,7 +55,7 @@ func (q *Queue) announce(s *queue.Settlement) {
 	switch {
 	case r.cutShort:
 		q.log.Error("dead-lettered a job that SQS would not let wait", "id", d.ID, "error", s.Cause.Reason)
-	case r.inPlace && !r.follower && isRelease(s) && q.counts.state == nil && s.Delay > max(r.hideable(), time.Second):
+	case r.inPlace && !r.follower && isRelease(s) && q.counts.state() == nil && s.Delay > max(r.hideable(), time.Second):
 		q.log.Warn("a job may run early: SQS hides one that waits in place for 12 hours at most; give the queue a state", "id", d.ID, "delay", s.Delay)
 	}
 }

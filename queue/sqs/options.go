@@ -11,7 +11,6 @@ import (
 
 	"github.com/millrace/millrace/internal/core/amazon"
 	"github.com/millrace/millrace/queue"
-	"github.com/millrace/millrace/state"
 )
 
 // Options says how to reach SQS. With neither Config nor Client, the AWS SDK's usual settings
@@ -24,9 +23,6 @@ type Options struct {
 
 	// MustExist makes Open create nothing. A missing queue is then [queue.ErrNoQueue].
 	MustExist bool
-	// State keeps the counts of jobs that cannot be rewritten, such as those in an ordered group,
-	// so that they outlive a worker. A job that succeeds at once never touches it.
-	State state.Store
 
 	// Poll is the longest long poll, from 2 to 20 seconds, which is the default. Polls last 4
 	// seconds at most until the queue is idle.

@@ -24,6 +24,7 @@ import (
 	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/internal/core/wake"
 	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/state"
 )
 
 // The service's limits.
@@ -84,6 +85,7 @@ type Queue struct {
 var (
 	_ queue.Queue = (*Queue)(nil)
 	_ queue.Admin = (*Queue)(nil)
+	_ state.User  = (*Queue)(nil)
 )
 
 // Open connects to the named queue, and creates it if it is missing. NAME-dead is created with the
@@ -100,7 +102,7 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 		}
 	}
 	q.log = cmp.Or(options.Logger, slog.Default()).With("queue", q.live.name)
-	q.counts = counts{state: options.State, log: q.log, remembered: map[string]tally{}}
+	q.counts = counts{log: q.log, remembered: map[string]tally{}}
 	q.fifo = strings.HasSuffix(q.live.name, fifoSuffix)
 	if len(q.live.name) > maxNameBytes || !legalName.MatchString(q.live.name) {
 		return nil, queue.Permanent(fmt.Errorf(

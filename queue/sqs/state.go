@@ -25,21 +25,38 @@ type storedCounts struct {
 	unread bool
 }
 
+// UseState implements [state.User]. The store keeps the counts of jobs that cannot be rewritten,
+// such as those in an ordered group, so that they outlive a worker. A consumer and millrace.With
+// call it with their State.
+func (q *Queue) UseState(store state.Store) {
+	if store != nil {
+		q.counts.lent.Store(&store)
+	}
+}
+
+// state returns nil until the queue has been given one.
+func (c *counts) state() state.Store {
+	if store := c.lent.Load(); store != nil {
+		return *store
+	}
+	return nil
+}
+
 func countsKey(r *receipt) string { return countsPrefix + digest(*r.message.MessageId)[:32] }
 
 // forgetAll deletes every tally in the state.
 func (c *counts) forgetAll(ctx context.Context) {
-	if c.state == nil {
+	if c.state() == nil {
 		return
 	}
-	for key, err := range c.state.Keys(ctx, countsPrefix) {
+	for key, err := range c.state().Keys(ctx, countsPrefix) {
 		if !c.use(ctx, func(ctx context.Context) error {
 			var entry state.Entry
 			if err == nil {
-				entry, err = c.state.Get(ctx, key)
+				entry, err = c.state().Get(ctx, key)
 			}
 			if err == nil {
-				_, err = c.state.Swap(ctx, key, entry.Version, nil)
+				_, err = c.state().Swap(ctx, key, entry.Version, nil)
 			}
 			return err
 		}) {
@@ -49,7 +66,7 @@ func (c *counts) forgetAll(ctx context.Context) {
 }
 
 func (c *counts) read(ctx context.Context, r *receipt) error {
-	entry, err := c.state.Get(ctx, countsKey(r))
+	entry, err := c.state().Get(ctx, countsKey(r))
 	if err != nil {
 		return err
 	}
@@ -80,7 +97,7 @@ func (c *counts) swap(ctx context.Context, r *receipt, value []byte) error {
 		if r.stored.Receives > r.earlierReceives()+1 || value == nil && r.stored.version == "" {
 			return nil
 		}
-		version, err := c.state.Swap(ctx, countsKey(r), r.stored.version, value)
+		version, err := c.state().Swap(ctx, countsKey(r), r.stored.version, value)
 		r.stored.version, r.stored.unread = version, err != nil
 		if !errors.Is(err, state.ErrConflict) || ctx.Err() != nil {
 			return err
@@ -90,7 +107,7 @@ func (c *counts) swap(ctx context.Context, r *receipt, value []byte) error {
 
 // use calls the state, if there is one, and reports whether that worked.
 func (c *counts) use(ctx context.Context, call func(context.Context) error) bool {
-	if until := c.restUntil.Load(); c.state == nil || until != nil && time.Now().Before(*until) {
+	if until := c.restUntil.Load(); c.state() == nil || until != nil && time.Now().Before(*until) {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, stateTimeout)
