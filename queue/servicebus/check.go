@@ -32,11 +32,14 @@ func (q *Queue) Check(ctx context.Context) (warnings []string, err error) {
 		case s == nil:
 			return nil, e.missing()
 		}
-		for _, warning := range append(s.risks(), s.differences(&q.wanted, e.kind)...) {
+		for _, warning := range append(s.risks(), s.differences(&q.wanted.Entity, e.kind)...) {
 			warnings = append(warnings, fmt.Sprintf("%s %s", e, warning))
 		}
-		if !s.isTopic && e != q.target && e == q.retries && e.messageBytes() < q.target.messageBytes() {
+		if e.isRetryQueue() && e.messageBytes() < q.target.messageBytes() {
 			warnings = append(warnings, fmt.Sprintf("%s takes smaller messages than its topic: raise its maximum message size", e))
+		}
+		if e.isRetryQueue() && s.DuplicateWindow == 0 && q.target.settings().DuplicateWindow > 0 {
+			warnings = append(warnings, fmt.Sprintf("%s has no duplicate detection, unlike its topic, so a repeated follow-up runs twice: create it again with that on", e))
 		}
 		if s.isTopic && len(q.entities()) == 1 {
 			if c, err := e.count(ctx); err == nil && c.subscriptions == 0 {

@@ -3,6 +3,7 @@ package servicebus
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,7 +26,7 @@ func TestConformance(t *testing.T) {
 				options.Entity.LockDuration, options.Entity.DuplicateWindow, options.Entity.Sessions = minLockDuration, time.Minute, sessions
 				q := create(t, options)
 				if options.Subscription != "" && strings.HasSuffix(t.Name(), "/PurgeKeepsDeadLetters") {
-					return delaysInRetryQueue{q, open(t, q.retries.path, Options{})}
+					return localDelays{q}
 				}
 				return wrap(q)
 			}
@@ -116,20 +117,14 @@ func (q patient) Settle(ctx context.Context, settlements []queue.Settlement) []e
 	return errs
 }
 
-// delaysInRetryQueue puts delayed jobs where a subscription's delayed retries wait. One that is
-// scheduled on the topic belongs to every subscription, and Purge says that it cannot remove it.
-type delaysInRetryQueue struct {
-	*Queue
-	retries *Queue
-}
+// localDelays puts delayed jobs in the retry queue, as follow-ups are. One that is scheduled on the
+// topic belongs to every subscription, and Purge says that it cannot remove it.
+type localDelays struct{ *Queue }
 
-func (q delaysInRetryQueue) Send(ctx context.Context, messages []queue.Message) (results []queue.Sent) {
-	for i, m := range messages {
-		target := q.Queue
-		if !m.NotBefore.IsZero() {
-			target = q.retries
-		}
-		results = append(results, target.Send(ctx, messages[i:i+1])...)
+func (q localDelays) Send(ctx context.Context, messages []queue.Message) []queue.Sent {
+	messages = slices.Clone(messages)
+	for i := range messages {
+		messages[i].Local = !messages[i].NotBefore.IsZero()
 	}
-	return results
+	return q.Queue.Send(ctx, messages)
 }

@@ -51,10 +51,10 @@ func (e *entity) String() string {
 }
 
 // isTopic is also true of what was opened as a queue, once its settings have said so.
-func (e *entity) isTopic() bool {
-	s := e.known.Load()
-	return e.kind == KindTopic || s != nil && s.isTopic
-}
+func (e *entity) isTopic() bool { return e.kind == KindTopic || e.settings().isTopic }
+
+// isRetryQueue reports whether e is the queue that stands beside a subscription.
+func (e *entity) isRetryQueue() bool { return e == e.q.retries && e != e.q.target }
 
 // attach calls open. If the entity is missing, it tries to create it and calls open again.
 func (e *entity) attach(ctx context.Context, open func() error) error {

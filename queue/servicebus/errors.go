@@ -54,8 +54,8 @@ func (e *entity) missing() error {
 
 func (e *entity) advice(kind error, detail string) string {
 	switch {
-	case errors.Is(kind, errNotFound) && e == e.q.retries && e != e.q.target:
-		return ", and a subscription needs it for its retries: run once with the Manage right, or " + e.q.createRetryQueue()
+	case errors.Is(kind, errNotFound) && e.isRetryQueue():
+		return ", and a subscription needs it for its retries and follow-ups: run once with the Manage right, or " + e.q.createRetryQueue()
 	case errors.Is(kind, errNotFound):
 		return ": check the name, and create it or run once with the Manage right"
 	case errors.Is(kind, errDenied) && strings.HasPrefix(detail, "status "):
@@ -70,6 +70,9 @@ func (q *Queue) createRetryQueue() string {
 	command := fmt.Sprintf("create it with `az servicebus queue create --resource-group GROUP --namespace-name NAMESPACE --name %s --max-delivery-count %d", q.retries.path, defaultMaxDeliveryCount)
 	if q.sessions.Load() {
 		command += " --enable-session true"
+	}
+	if q.target.settings().DuplicateWindow > 0 {
+		command += " --enable-duplicate-detection true"
 	}
 	return command + "`"
 }

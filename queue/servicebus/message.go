@@ -93,7 +93,7 @@ func (q *Queue) validate(m *queue.Message) error {
 }
 
 // encode returns m as the service takes it, and the job's ID.
-func (q *Queue) encode(m *queue.Message) (out *outgoing, id string) {
+func (e *entity) encode(m *queue.Message) (out *outgoing, id string) {
 	messageID := m.DedupID
 	if messageID == "" {
 		messageID = uuid.NewString()
@@ -106,9 +106,8 @@ func (q *Queue) encode(m *queue.Message) (out *outgoing, id string) {
 	for name, text := range m.Headers {
 		out.ApplicationProperties[name] = text
 	}
-	e := envelope.Of(m)
-	q.target.stamp(out, e)
-	return out, cmp.Or(e.ID, messageID)
+	e.stamp(out, envelope.Of(m))
+	return out, cmp.Or(m.ID, messageID)
 }
 
 // copyOf returns a received message with a new envelope, and otherwise as its sender wrote it.
@@ -167,7 +166,7 @@ func (e *entity) stamp(out *outgoing, line envelope.Envelope) {
 	// When a message of a session expires, the service drops the whole session. Jobs that may share
 	// one with a longer-lived job are left for the consumer to drop.
 	expires := !line.Expires.IsZero() && groupOf(out.Properties.GroupID) == "" &&
-		(!solo && out.Properties.GroupID == nil || !e.q.detectsBySession())
+		(!solo && out.Properties.GroupID == nil || !e.detectsBySession())
 	if solo {
 		// Every try of a send must name the same session.
 		name := fmt.Append(nil, out.Properties.MessageID)
@@ -202,11 +201,11 @@ func (e *entity) stamp(out *outgoing, line envelope.Envelope) {
 
 // detectsBySession reports whether a repeated ID is a duplicate only within one session, as it is
 // with partitions.
-func (q *Queue) detectsBySession() bool {
-	if s := q.target.known.Load(); s != nil {
+func (e *entity) detectsBySession() bool {
+	if s := e.known.Load(); s != nil {
 		return s.Partitioned && s.DuplicateWindow > 0
 	}
-	return q.wanted.Partitioned
+	return e.q.wanted.Partitioned
 }
 
 // roundUp keeps a job from being early where times are in milliseconds.

@@ -148,6 +148,22 @@ func TestMessages(t *testing.T) {
 			redrive(t, q, 1)
 			assert.True(t, bytes.Equal(body, receive(t, q).Body))
 		},
+		"ForeignMessageWithoutRoomIsBuriedAtItsLastDelivery": func(t *testing.T) {
+			q := create(t, Options{ConnectionString: broker(t), Entity: Entity{MaxDeliveryCount: 2}})
+			body := bytes.Repeat([]byte("x"), standardMessageBytes-100)
+			sendForeign(t, q.target.path, &outgoing{Body: azservicebus.AMQPAnnotatedMessageBody{Data: [][]byte{body}}})
+			d := receive(t, q)
+			fail(t, q, d, 0)
+			assert.Nil(t, d.Buried)
+
+			d = receive(t, q)
+			cause := queue.Cause{Job: "A", Class: queue.FailedJob, Reason: "boom"}
+			require.NoError(t, trySettle(t, q, queue.Settlement{Delivery: d, Action: queue.Release, Delay: time.Hour, Cause: cause}))
+			cause.Reason = "cut short by the entity's MaxDeliveryCount of 2: boom"
+			require.Equal(t, &cause, d.Buried)
+			assert.Equal(t, cause, dead(t, q)[0].Cause)
+			requireCounts(t, q, [3]int{0, 0, 1})
+		},
 		"BadMessagesAreRefusedOneByOne": func(t *testing.T) {
 			q := create(t, Options{ConnectionString: broker(t)})
 			cases := []struct {

@@ -165,16 +165,17 @@ func (e *entity) look(ctx context.Context) (s *settings, err error) {
 // ensure creates the entity, unless another process is quicker, and returns its settings.
 func (e *entity) ensure(ctx context.Context) (s *settings, err error) {
 	q := e.q
-	wanted := &settings{Entity: q.wanted}
-	if e == q.retries && e != q.target {
-		// The retry queue must take whatever the subscription holds.
+	wanted := q.wanted
+	if e.isRetryQueue() {
+		// The retry queue must take whatever the subscription holds, and drop what the topic would.
 		wanted.Sessions = q.sessions.Load()
+		wanted.DuplicateWindow = cmp.Or(wanted.DuplicateWindow, q.target.settings().DuplicateWindow)
 		if limit := q.target.messageBytes(); limit > standardMessageBytes {
 			wanted.messageBytes = limit
 		}
 	}
 	err = retry.Do(ctx, func(ctx context.Context) (err error) {
-		created := e.create(ctx, wanted)
+		created := e.create(ctx, &wanted)
 		if s, err = e.read(ctx); s != nil {
 			return nil
 		}
@@ -198,7 +199,7 @@ func (e *entity) adopt(s *settings) error {
 		return fmt.Errorf("%s is a topic: set another RetryQueue", e)
 	case !s.isTopic && q.sessions.Load() && !s.Sessions:
 		return fmt.Errorf("%s has no sessions, and cannot be given them: use a new name, or do without ordered groups", e)
-	case e == q.retries && e != q.target && s.Sessions && !q.sessions.Load():
+	case e.isRetryQueue() && s.Sessions && !q.sessions.Load():
 		return fmt.Errorf("%s has sessions and its subscription has none: set another RetryQueue", e)
 	}
 	if s.Sessions {

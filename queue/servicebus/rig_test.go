@@ -81,7 +81,8 @@ func broker(t testing.TB) string {
 	return connectionString
 }
 
-// as returns a connection string for one of the broker's rules: Send, Listen or SendListen.
+// as returns a connection string for one of the broker's rules: Send, Listen, SendListen, or
+// Subscriber, which may listen and may send to queues but not to topics.
 func as(t testing.TB, rule string) string {
 	return strings.Replace(broker(t), "RootManageSharedAccessKey", rule, 1)
 }

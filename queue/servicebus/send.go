@@ -10,36 +10,53 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
-// parcel is a message on its way, and the place for its result.
+// parcel is one job of a Send: as it was given, as the service takes it, and its result.
 type parcel struct {
+	job     *queue.Message
 	message *outgoing
-	err     *error
+	*queue.Sent
 }
 
-// Send implements [queue.Queue].
+// Send implements [queue.Queue]. On a subscription, a [queue.Message.Local] message goes to the
+// retry queue, since a subscription cannot be sent to and its topic would reach the others too.
 func (q *Queue) Send(ctx context.Context, messages []queue.Message) []queue.Sent {
 	grouped := slices.ContainsFunc(messages, func(m queue.Message) bool { return m.Group != "" })
 	if err := q.awaitSettings(ctx, grouped); err != nil {
 		return slices.Repeat([]queue.Sent{{Err: err}}, len(messages))
 	}
-	hadSessions := q.sessions.Load()
 	results := make([]queue.Sent, len(messages))
-	parcels := make([]parcel, 0, len(messages))
+	byEntity := map[*entity][]parcel{}
 	for i := range messages {
-		result := &results[i]
-		if result.Err = q.validate(&messages[i]); result.Err == nil {
-			p := parcel{err: &result.Err}
-			p.message, result.ID = q.encode(&messages[i])
-			parcels = append(parcels, p)
+		to := q.target
+		if messages[i].Local {
+			to, results[i].Err = q.retries, q.readable()
+		}
+		if results[i].Err == nil {
+			byEntity[to] = append(byEntity[to], parcel{job: &messages[i], Sent: &results[i]})
 		}
 	}
-	q.target.sendAll(ctx, parcels)
-	// A queue with sessions has refused every one of them, so none is sent twice.
-	if !hadSessions && slices.ContainsFunc(results, func(s queue.Sent) bool { return lacksSession(s.Err) }) {
-		q.sessions.Store(true)
-		return q.Send(ctx, messages)
+	for to, parcels := range byEntity {
+		to.sendJobs(ctx, parcels)
 	}
 	return results
+}
+
+// sendJobs encodes and sends the valid jobs. If the entity turns out to have sessions, it has
+// refused every one of them, so they are encoded for sessions and sent again.
+func (e *entity) sendJobs(ctx context.Context, parcels []parcel) {
+	hadSessions := e.q.sessions.Load()
+	valid := make([]parcel, 0, len(parcels))
+	for _, p := range parcels {
+		if p.Err = e.q.validate(p.job); p.Err == nil {
+			p.message, p.ID = e.encode(p.job)
+			valid = append(valid, p)
+		}
+	}
+	e.sendAll(ctx, valid)
+	if !hadSessions && slices.ContainsFunc(valid, func(p parcel) bool { return lacksSession(p.Err) }) {
+		e.q.sessions.Store(true)
+		e.sendJobs(ctx, parcels)
+	}
 }
 
 // sendAll sends one batch after another, so that groups keep their order.
@@ -66,7 +83,7 @@ func (e *entity) sendAll(ctx context.Context, parcels []parcel) {
 		parcels = parcels[n:]
 		if err != nil {
 			for _, p := range parcels {
-				*p.err = err
+				p.Err = err
 			}
 			return
 		}
@@ -112,13 +129,13 @@ func (e *entity) sendSingly(ctx context.Context, parcels []parcel) (failure erro
 			if err == nil || queue.IsPermanent(err) {
 				err = e.send(ctx, p.message)
 			}
-			*p.err = err
+			p.Err = err
 		}
 		return err
 	})
 	for _, p := range parcels {
-		if *p.err != nil && (failure == nil || queue.IsPermanent(failure)) {
-			failure = *p.err
+		if p.Err != nil && (failure == nil || queue.IsPermanent(failure)) {
+			failure = p.Err
 		}
 	}
 	return failure

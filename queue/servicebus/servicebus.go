@@ -28,7 +28,7 @@ const (
 // only sends needs only the right to send.
 type Queue struct {
 	*clients
-	wanted    Entity
+	wanted    settings
 	mustExist bool
 	// maxMessageBytes is zero unless the options set it.
 	maxMessageBytes int
@@ -70,7 +70,7 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 		return nil, err
 	}
 	q := &Queue{
-		wanted: options.Entity, mustExist: options.MustExist, maxMessageBytes: options.MaxMessageBytes,
+		wanted: settings{Entity: options.Entity}, mustExist: options.MustExist, maxMessageBytes: options.MaxMessageBytes,
 		plain: newPlainReader(), grouped: newSessionReader(),
 	}
 	if err := cmp.Or(options.validate(), q.name(name, options)); err != nil {

@@ -69,7 +69,7 @@ func (s *session) close() {
 func (s *session) serve() error {
 	q := s.source.q
 	grouped := groupOf(new(s.locks[0].SessionID())) != ""
-	if grouped && s.source == q.retries && len(q.sources) > 1 {
+	if grouped && s.source.isRetryQueue() {
 		if err := s.lockNamesake(q.sources[1]); errors.Is(err, errLocked) {
 			retry.Sleep(s.ctx, sessionIdle) // or the service would offer it again at once
 			return nil

@@ -27,12 +27,15 @@ type settings struct {
 	autoDelete time.Duration
 }
 
-func (e *entity) messageBytes() int {
-	if s := e.known.Load(); s != nil && s.messageBytes > 0 {
-		return s.messageBytes
+// settings returns the entity's settings, or those of the options while they cannot be read.
+func (e *entity) settings() *settings {
+	if s := e.known.Load(); s != nil {
+		return s
 	}
-	return standardMessageBytes
+	return &e.q.wanted
 }
+
+func (e *entity) messageBytes() int { return cmp.Or(e.settings().messageBytes, standardMessageBytes) }
 
 // read asks the service for the entity's settings. They are nil if it does not exist.
 func (e *entity) read(ctx context.Context) (s *settings, err error) {

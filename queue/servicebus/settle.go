@@ -1,6 +1,7 @@
 package servicebus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/internal/core/envelope"
 	"github.com/millrace/millrace/internal/core/retry"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -155,6 +157,8 @@ func (q *Queue) settle(ctx context.Context, r *receipt, s *queue.Settlement) err
 		return r.remove(ctx, progress{step: stepComplete})
 	case r.session != nil:
 		return r.session.release(ctx, r, s)
+	case r.isLastDelivery():
+		return q.buryInstead(ctx, r, *s)
 	case s.Delay <= 0:
 		return r.dispose(ctx, abandon)
 	}
@@ -165,6 +169,25 @@ func (q *Queue) settle(ctx context.Context, r *receipt, s *queue.Settlement) err
 	due, lease := time.Now().Add(s.Delay), s.Delivery.Lease
 	q.spawn(func() { held.holdUntil(q.life, due, lease) })
 	return nil
+}
+
+// isLastDelivery reports whether abandoning the message is known to make it a dead letter.
+func (r *receipt) isLastDelivery() bool {
+	s := r.source.known.Load()
+	return s != nil && s.MaxDeliveryCount > 0 && int64(r.message.DeliveryCount) >= int64(s.MaxDeliveryCount)
+}
+
+// buryInstead dead-letters a message whose release the service would turn into a dead letter
+// anyway, with no word of the cause and without the consumer knowing.
+func (q *Queue) buryInstead(ctx context.Context, r *receipt, s queue.Settlement) error {
+	reason := fmt.Sprintf("cut short by the entity's MaxDeliveryCount of %d: %s", r.source.settings().MaxDeliveryCount, s.Cause.Reason)
+	s.Action, s.Cause.Reason = queue.Bury, strings.TrimSuffix(reason, ": ")
+	s.Cause.Job, s.Cause.Class = cmp.Or(s.Cause.Job, wire.JobName(s.Delivery.Body)), cmp.Or(s.Cause.Class, queue.External)
+	err := q.settle(ctx, r, &s)
+	if err == nil {
+		s.Delivery.Buried = &s.Cause
+	}
+	return err
 }
 
 func (q *Queue) copy(ctx context.Context, r *receipt, s *queue.Settlement) error {

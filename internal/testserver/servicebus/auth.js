@@ -14,6 +14,8 @@ const RULES = new Map([
   ['Send', ['Send']],
   ['Listen', ['Listen']],
   ['SendListen', ['Send', 'Listen']],
+  // Stands for a subscriber's Entra roles, which let it send to its retry queue and not to the topic.
+  ['Subscriber', ['SendToQueues', 'Listen']],
 ]);
 
 // Returns the rights that a token grants.

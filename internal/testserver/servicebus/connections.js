@@ -29,7 +29,10 @@ class Client {
   }
 
   demand(address, right) {
-    demand(this.rights.get(pathOf(address)), right);
+    const path = pathOf(address);
+    const rights = this.rights.get(path);
+    const sendsToQueue = right === 'Send' && rights?.includes('SendToQueues') && this.namespace.find(path)?.kind === 'Queue';
+    if (!sendsToQueue) demand(rights, right);
   }
 
   openRequestLink(link) {
