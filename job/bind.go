@@ -24,7 +24,7 @@ func newBinder(job reflect.Type, made Job) *binder {
 		value = job.Elem()
 	}
 	b := &binder{job: job, value: value, untyped: reachesInterface(value, map[reflect.Type]bool{}), shape: shapeOf(value)}
-	b.shape.register(reflect.Indirect(reflect.ValueOf(made)))
+	b.shape.register(reflect.Indirect(reflect.ValueOf(made)), true)
 	return b
 }
 

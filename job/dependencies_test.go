@@ -1,6 +1,7 @@
 package job_test
 
 import (
+	"context"
 	"database/sql"
 	"encoding/json"
 	"fmt"
@@ -230,4 +231,26 @@ func TestPropertiesBesideADependencyAreWrittenAsEncodingJSONWritesThem(t *testin
 	})
 	_, err := job.Marshal(mixed{Zero: inner{Text: "\xff"}})
 	assert.ErrorContains(t, err, "property Zero.Text: the text is not valid UTF-8")
+}
+
+type lateDependency struct {
+	Page int
+	Out  io.Writer
+}
+
+func (lateDependency) Execute(context.Context) error { return nil }
+
+func TestADependencyThatIsBuiltAfterRegistrationIsLeftOut(t *testing.T) {
+	var jobs job.Registry
+	var out io.Writer
+	job.RegisterFactory(&jobs, func() lateDependency { return lateDependency{Out: out} })
+	out = io.Discard
+
+	const descriptor = `{"Job":"lateDependency","Properties":{"Page":2}}`
+	j, _, err := jobs.Bind([]byte(descriptor))
+	require.NoError(t, err)
+	require.Equal(t, lateDependency{Page: 2, Out: io.Discard}, j)
+	again, err := job.Marshal(j)
+	require.NoError(t, err)
+	require.JSONEq(t, descriptor, string(again))
 }

@@ -57,11 +57,14 @@ func RegisterFactory[T Job](r *Registry, create func() T, aliases ...string) {
 		panic(fmt.Sprintf("job: cannot register %s: its factory is nil or returned nil", reflect.TypeFor[T]()))
 	}
 	b := newBinder(reflect.TypeOf(first), first)
+	var firstMessage sync.Once
 	r.add(Name(first), aliases, func(properties []byte) (Job, error) {
 		var template Job = create()
 		if isNil(template) || reflect.TypeOf(template) != b.job {
 			return nil, fmt.Errorf("its factory must return a %s that is not nil", b.job)
 		}
+		// A dependency may be built after the registration, as a worker's setup does.
+		firstMessage.Do(func() { b.shape.register(reflect.Indirect(reflect.ValueOf(template)), false) })
 		return b.bind(template, properties)
 	})
 }

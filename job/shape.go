@@ -86,7 +86,8 @@ func newShape(t reflect.Type, depth int) *shape {
 func (m *member) hasDependency() bool { return m.dependency || m.inner != nil && m.inner.hasDependency }
 
 // register notes the fields that are set in made, which is what a message will be bound over.
-func (s *shape) register(made reflect.Value) {
+// Its pointers may be kept as defaults only if no running job will have them.
+func (s *shape) register(made reflect.Value, keepDefaults bool) {
 	if s == nil {
 		return
 	}
@@ -99,10 +100,10 @@ func (s *shape) register(made reflect.Value) {
 		if isSet(value) {
 			m.supplied.Store(true)
 		}
-		if m.dependency && jobfield.PointsToData(value) {
+		if keepDefaults && m.dependency && jobfield.PointsToData(value) {
 			m.defaults.Store(value.Interface(), nil)
 		}
-		m.inner.register(reflect.Indirect(value))
+		m.inner.register(reflect.Indirect(value), keepDefaults)
 	}
 }
 
