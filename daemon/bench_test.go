@@ -33,7 +33,7 @@ func versus(b *testing.B, n, concurrency int, handler string, bare func() error)
 	require.NoError(b, err)
 	defer null.Close()
 	worker := func(args ...string) {
-		require.Zero(b, (&app{jobs: new(job.Registry), stdout: null, stderr: os.Stderr}).main(args))
+		require.Zero(b, (&app{jobs: registry{Registry: new(job.Registry)}, stdout: null, stderr: os.Stderr}).main(args))
 	}
 	var loop, daemon time.Duration
 	for b.Loop() {
@@ -105,7 +105,7 @@ func BenchmarkRun(b *testing.B) {
 			require.NoError(b, consumer.New(q, &jobs, &consumer.Options{Concurrency: 256}).Drain(b.Context()))
 		})
 		command += drain(func() {
-			a := &app{jobs: &jobs, stdout: io.Discard, stderr: io.Discard}
+			a := &app{jobs: registry{Registry: &jobs}, stdout: io.Discard, stderr: io.Discard}
 			require.Zero(b, a.main([]string{"run", "--until-empty", "--concurrency", "256"}))
 		})
 	}

@@ -61,7 +61,7 @@ func (a *app) reportConfig() {
 			a.report("job %s: warning: %s: names are not patterns, so this runs only jobs with this very name", j.Name, j.Place(""))
 		}
 		for _, next := range j.Then {
-			if !a.isRegistered(next.Job) {
+			if !next.Elsewhere && !a.isRegistered(next.Job) {
 				a.report("job %s: warning: %s: this worker has no job named %s; %s", j.Name, j.Place("then"), next.Job, display.Suggest(next.Job, names))
 			}
 		}

@@ -6,6 +6,8 @@
 //		job.Register[HelloWho](&jobs)
 //		daemon.Main(&jobs)
 //	}
+//
+// [Options] add middleware, a compressor, OnEnd, and a place to build the jobs' dependencies.
 package daemon
 
 import (
@@ -35,9 +37,15 @@ const (
 
 // Main runs the command in [os.Args], and adds the config file's jobs to the registry, which may
 // be nil. It returns on success. Otherwise it prints a line for each error and exits: with 2 for wrong usage,
-// input or config, and with 1 for a fault.
-func Main(jobs *job.Registry) {
-	a := &app{jobs: cmp.Or(jobs, new(job.Registry)), stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+// input or config, and with 1 for a fault. It panics if it is given more than one [Options].
+func Main(jobs *job.Registry, options ...Options) {
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	if len(options) > 1 {
+		panic("daemon: Main takes one Options at most")
+	} else if len(options) == 1 {
+		a.options = options[0]
+	}
+	a.jobs = registry{cmp.Or(jobs, new(job.Registry)), a.options.SetupJobs}
 	if code := a.main(os.Args[1:]); code != 0 {
 		os.Exit(code)
 	}
@@ -45,7 +53,8 @@ func Main(jobs *job.Registry) {
 
 // app is one run of the program.
 type app struct {
-	jobs           *job.Registry
+	jobs           registry
+	options        Options
 	stdin          *os.File
 	stdout, stderr io.Writer
 

@@ -38,7 +38,7 @@ func (a *app) dashboardCommand() *cobra.Command {
 		a.config.Queues = existing(a.config.Queues...)
 		ctx, _, release := onSignals(ctx)
 		defer release()
-		return a.withMonitor(ctx, true, func(queues []openQueue, m *monitor.Monitor) error {
+		return a.withMonitor(ctx, a.config.Queues, true, func(queues []openQueue, m *monitor.Monitor) error {
 			s, err := a.scheduler(queues)
 			if err != nil {
 				return err

@@ -23,6 +23,49 @@ import (
 // so it is far longer than a request should take.
 const httpTimeout = 30 * time.Minute
 
+// registry holds the jobs, and the names of those that [Options.Setup] is to add.
+type registry struct {
+	*job.Registry
+	promised []string
+}
+
+// Names includes the promised names.
+func (r registry) Names() []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.Registry.Names(), r.promised))))
+}
+
+// has knows aliases too, which Names leaves out. It is false for a name that is only promised.
+func (r registry) has(name string) bool {
+	descriptor, err := job.Marshal(job.Descriptor{Job: name})
+	if err != nil {
+		return false
+	}
+	_, _, err = r.Bind(descriptor)
+	return !errors.Is(err, job.ErrUnknown)
+}
+
+// isRegistered reports whether the name is a job's, or will be once the worker is set up.
+func (a *app) isRegistered(name string) bool {
+	return slices.Contains(a.jobs.promised, name) || a.jobs.has(name)
+}
+
+// checkSetupJobs compares what [Options.Setup] has registered with what the config was checked against.
+func (a *app) checkSetupJobs() error {
+	for _, name := range a.jobs.promised {
+		if !slices.Contains(a.jobs.Registry.Names(), name) {
+			return fmt.Errorf("SetupJobs names %q, but Setup did not register it", name)
+		}
+	}
+	for _, j := range a.config.Jobs {
+		if (j.Exec != nil || j.URL != nil) && a.jobs.has(j.Name) {
+			return usagef("%s: %w", j.Place(""), errBuiltIn)
+		}
+	}
+	return nil
+}
+
+var errBuiltIn = errors.New("a job of this name is built in; give this one another name")
+
 // checkJob says why this worker could not run a job of the config, and finds its command.
 func (a *app) checkJob(j *config.Job) (key string, err error) {
 	compiled := a.jobs.Names()
@@ -35,7 +78,7 @@ func (a *app) checkJob(j *config.Job) (key string, err error) {
 	case !handled:
 		return "", errors.New("needs exec or http")
 	case a.isRegistered(j.Name):
-		return "", errors.New("a job of this name is built in; give this one another name")
+		return "", errBuiltIn
 	case j.Exec != nil:
 		return findCommand(j)
 	}
@@ -45,8 +88,9 @@ func (a *app) checkJob(j *config.Job) (key string, err error) {
 // isPattern reports whether a name looks as if it were meant to match others, which none does.
 func isPattern(name string) bool { return strings.Contains(name, "*") }
 
-// registerJobs adds the config's jobs to the registry, and their settings to the consumer's.
-func (a *app) registerJobs() {
+// registerJobs adds the config's jobs to the registry, and their settings to the consumer's. A
+// command that runs them gives the queues of [config.Config.AllQueues].
+func (a *app) registerJobs(queues ...openQueue) {
 	c := a.config
 	client, env := handler.NewClient(), handler.Environ(os.Environ(), c.Withheld)
 	c.Consumer.Jobs = map[string]consumer.JobOptions{}
@@ -56,23 +100,28 @@ func (a *app) registerJobs() {
 		case j.URL != nil:
 			j.Options.Timeout = cmp.Or(j.Options.Timeout, c.Consumer.Timeout, httpTimeout)
 			h := &handler.HTTP{URL: j.URL, Header: j.Header, Keys: j.Keys, Client: client, Shutdown: a.shutdown, Logger: log, Secrets: c.Secrets}
-			job.RegisterFunc(a.jobs, j.Name, handler.Then(h.Run, j.Then))
+			job.RegisterFunc(a.jobs.Registry, j.Name, handler.Then(h.Run, followUps(j.Then, queues)))
 		case j.Exec != nil:
 			h := &handler.Exec{
 				Args: j.Exec, Dir: j.Dir, Env: slices.Concat(env, j.Env), Grace: cmp.Or(j.KillGrace, c.KillGrace),
 				Output: a.jobOutput, Shutdown: a.shutdown, Logger: log, Secrets: c.Secrets,
 			}
-			job.RegisterFunc(a.jobs, j.Name, handler.Then(h.Run, j.Then))
+			job.RegisterFunc(a.jobs.Registry, j.Name, handler.Then(h.Run, followUps(j.Then, queues)))
 		}
 		c.Consumer.Jobs[j.Name] = j.Options
 	}
 }
 
-// isRegistered knows aliases too, which Names leaves out.
-func (a *app) isRegistered(name string) bool {
-	descriptor, _ := job.Marshal(job.Descriptor{Job: name}) // the config has checked the name
-	_, _, err := a.jobs.Bind(descriptor)
-	return !errors.Is(err, job.ErrUnknown)
+// followUps gives each of a job's follow-ups its open queue.
+func followUps(entries []*config.FollowUp, queues []openQueue) (all []handler.FollowUp) {
+	for _, f := range entries {
+		how := consumer.FollowUp{Unique: f.Unique, KeepHeaders: f.KeepHeaders}
+		if i := slices.IndexFunc(queues, func(q openQueue) bool { return f.Names(q.Queue) }); i >= 0 {
+			how.Queue = queues[i].driver
+		}
+		all = append(all, handler.FollowUp{Descriptor: f.Descriptor, FollowUp: how})
+	}
+	return all
 }
 
 // warnOfUnknown logs the first job that a config with jobs lacks. It is no error, as the job may

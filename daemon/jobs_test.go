@@ -20,7 +20,7 @@ func TestAnHTTPJobAlwaysHasATimeout(t *testing.T) {
 		require.NoError(t, os.WriteFile(file, []byte(top+jobs), 0o600))
 		c, err := config.Load(config.Request{File: file})
 		require.NoError(t, err)
-		(&app{jobs: new(job.Registry), config: c, log: slog.New(slog.DiscardHandler)}).registerJobs()
+		(&app{jobs: registry{Registry: new(job.Registry)}, config: c, log: slog.New(slog.DiscardHandler)}).registerJobs()
 		require.Equal(t, want, c.Consumer.Jobs["Plain"].Timeout)
 		require.Equal(t, 2*time.Hour, c.Consumer.Jobs["Own"].Timeout)
 		require.Zero(t, c.Consumer.Jobs["Command"].Timeout)

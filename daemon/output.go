@@ -18,8 +18,8 @@ import (
 	"github.com/millrace/millrace/job"
 )
 
-// lastWords is how long a stream may take to be written once the worker must stop at once.
-const lastWords = time.Second
+// abortGrace is how long the cleanups, and then each stream, may take once the worker must stop at once.
+const abortGrace = time.Second
 
 // ownOutput puts streams before standard output and standard error, so that no job depends on
 // their readers. The exit waits for a slow reader, until the function that it returns is called.
@@ -40,7 +40,7 @@ func (a *app) ownOutput() (context.CancelFunc, error) {
 	}
 	for _, stream := range slices.Compact([]*output.Stream{a.jobOutput, a.logs}) { // the log last, to tell of losses
 		a.atExit(func() {
-			ctx, cancel := retry.Linger(abort, lastWords)
+			ctx, cancel := retry.Linger(abort, abortGrace)
 			defer cancel()
 			stream.Flush(ctx)
 		})

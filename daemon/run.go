@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/consumer"
+	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/handler"
 	"github.com/millrace/millrace/daemon/internal/monitor"
 	"github.com/millrace/millrace/daemon/internal/process"
@@ -72,7 +73,6 @@ func (a *app) run(ctx context.Context, hurryOutput context.CancelFunc) error {
 	go process.ReapOrphans(running)
 
 	a.shutdown = handler.NewShutdown(draining)
-	a.registerJobs()
 	if err := a.openStore(signalled); err != nil {
 		if signalled.Err() != nil {
 			return nil // a stop was asked for
@@ -83,13 +83,16 @@ func (a *app) run(ctx context.Context, hurryOutput context.CancelFunc) error {
 		a.log.Warn("schedules do not run with until-empty")
 		a.config.Schedules = nil
 	}
-	return a.withMonitor(stop.taking, !a.config.UntilEmpty, func(queues []openQueue, m *monitor.Monitor) error {
-		return a.serve(stop, queues, m)
+	return a.withMonitor(stop.taking, a.config.AllQueues(), !a.config.UntilEmpty, func(all []openQueue, m *monitor.Monitor) error {
+		return a.withSetup(stop, a.consumed(all), func() error { return a.serve(stop, all, m) })
 	})
 }
 
+// consumed leaves out the queues that only follow-ups are sent to, which come last.
+func (a *app) consumed(all []openQueue) []openQueue { return all[:len(a.config.Queues)] }
+
 // withMonitor listens if the config says so, and then waits for the queues.
-func (a *app) withMonitor(ctx context.Context, patient bool, use func([]openQueue, *monitor.Monitor) error) error {
+func (a *app) withMonitor(ctx context.Context, queues []config.Queue, patient bool, use func([]openQueue, *monitor.Monitor) error) error {
 	m := monitor.New()
 	if a.config.Listen != "" {
 		stop, err := m.Listen(a.config.Listen, a.log)
@@ -99,21 +102,26 @@ func (a *app) withMonitor(ctx context.Context, patient bool, use func([]openQueu
 		defer stop()
 	}
 	notReady := func(err error) { m.SetReady(func() error { return err }) }
-	return a.waitForQueues(ctx, a.config.Queues, patient, notReady, func(queues []openQueue) error {
-		for _, q := range queues {
+	return a.waitForQueues(ctx, queues, patient, notReady, func(all []openQueue) error {
+		for _, q := range a.consumed(all) {
 			m.Metrics.MustRegister(monitor.NewDepth(q.Name, q.driver))
 		}
-		return use(queues, m)
+		return use(all, m)
 	})
 }
 
 // serve runs the consumer, with the scheduler and the dashboard beside it.
-func (a *app) serve(stop stages, queues []openQueue, m *monitor.Monitor) error {
+func (a *app) serve(stop stages, all []openQueue, m *monitor.Monitor) error {
+	if err := a.checkSetupJobs(); err != nil {
+		return err
+	}
+	a.registerJobs(all...)
+	queues := a.consumed(all)
 	s, err := a.scheduler(queues)
 	if err != nil {
 		return err
 	}
-	c := a.consumer(queues)
+	c := a.consumer(all)
 	closeDashboard, err := a.mountDashboard(m, queues, c, s)
 	if err != nil {
 		return err
@@ -142,20 +150,21 @@ func (a *app) serve(stop stages, queues []openQueue, m *monitor.Monitor) error {
 	return cmp.Or(err, scheduleErr)
 }
 
-func (a *app) consumer(queues []openQueue) *consumer.Consumer {
+func (a *app) consumer(all []openQueue) *consumer.Consumer {
 	var sources []consumer.Source
-	for _, q := range queues {
+	for _, q := range a.consumed(all) {
 		sources = append(sources, consumer.Source{Queue: q.driver, Name: q.Name, Weight: q.Weight, Priority: q.Priority})
 	}
 	options := a.config.Consumer
 	options.Payloads = nil // each queue carries them
-	options.Logger, options.FollowUps = a.log, a.producerOptions(queues...)
+	options.Logger, options.FollowUps, options.OnEnd = a.log, a.producerOptions(all...), a.options.OnEnd
 	options.DrainTimeout = units.Longest // the worker times the drain itself, and only after a signal
 	options.Middleware = []consumer.Middleware{a.paceByLog}
 	if a.traced {
-		options.Middleware = append(options.Middleware, tracing.Consumer(tracingOptions(queues...)))
+		options.Middleware = append(options.Middleware, tracing.Consumer(tracingOptions(a.consumed(all)...)))
 	}
-	return consumer.NewMulti(sources, a.jobs, &options)
+	options.Middleware = append(options.Middleware, a.options.Middleware...)
+	return consumer.NewMulti(sources, a.jobs.Registry, &options)
 }
 
 func readiness(ctx context.Context, c *consumer.Consumer, s *schedule.Scheduler) error {

@@ -88,6 +88,7 @@ func (a *app) configure(cmd *cobra.Command) (err error) {
 	if a.config, err = config.Load(request); err != nil {
 		return err
 	}
+	a.config.Consumer.Payloads.Compressor = a.options.Compressor
 	a.log = output.NewLogger(a.stderr, a.config.LogLevel, a.config.LogJSON)
 	a.logAssumptions(named, needs)
 	return nil

@@ -71,5 +71,6 @@ func (a *app) producerOptions(queues ...openQueue) *producer.Options {
 	if a.traced {
 		o.Middleware = []producer.Middleware{tracing.Producer(tracingOptions(queues...))}
 	}
+	o.Middleware = append(o.Middleware, a.options.ProducerMiddleware...)
 	return o
 }

@@ -26,7 +26,7 @@ import (
 	"github.com/millrace/millrace/internal/testserver"
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"worker": main}) }
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"worker": main, "shop": shop}) }
 
 // conditions are what a script may ask about its queue, with the schemes for which each holds.
 var conditions = map[string]string{"sqlite": "sqlite", "servicebus": "servicebus", "topics": "servicebus|sqs"}
@@ -58,7 +58,7 @@ func scripts(t *testing.T, dir string, env ...string) {
 			return regexp.MustCompile("MILLRACE_QUEUE=(" + schemes + "):").MatchString(strings.Join(env, " ")), nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": exits, "await": await, "get": get, "gone": gone, "bigjob": bigjob, "files": files, "sqsurl": sqsURL,
+			"exits": exits, "await": await, "get": get, "post": post, "gone": gone, "bigjob": bigjob, "files": files, "sqsurl": sqsURL,
 		},
 	})
 }
@@ -165,6 +165,16 @@ func get(ts *testscript.TestScript, _ bool, args []string) {
 		}
 		return err
 	})
+}
+
+// post URL JSON sends a request that must succeed.
+func post(ts *testscript.TestScript, _ bool, args []string) {
+	response, err := http.Post(args[0], "application/json", strings.NewReader(args[1]))
+	ts.Check(err)
+	defer response.Body.Close()
+	if body, _ := io.ReadAll(response.Body); response.StatusCode != http.StatusOK {
+		ts.Fatalf("got %s: %s", response.Status, body)
+	}
 }
 
 // gone FILE waits until the process whose ID the file holds has ended.

@@ -160,10 +160,8 @@ func Load(r Request) (*Config, error) {
 	if !failed["store"] && !failed["payloads"] {
 		errs = append(errs, c.checkPayloads())
 	}
-	if err := report(errors.Join(append(errs, c.checkFollowUps())...)); err != nil {
-		return nil, err
-	}
-	if err := c.settleQueues(); err != nil {
+	errs = append(errs, c.completeQueues(), c.resolveFollowUps(r.Needs == nil), c.checkChains())
+	if err := report(errors.Join(errs...)); err != nil {
 		return nil, err
 	}
 	c.dropOthersSchedules()

@@ -25,7 +25,7 @@ type Job struct {
 	Name    string
 	Options consumer.JobOptions
 	// Then are its follow-ups.
-	Then []job.Descriptor
+	Then []*FollowUp
 
 	Exec []string
 	// Program is Exec[0] as the file spells it, so without what a variable holds.
@@ -47,7 +47,7 @@ func (j *Job) Place(key string) string { return j.entry.at(key).place() }
 
 func (c *Config) readJob(name string, v value) error {
 	if _, err := job.Marshal(job.Descriptor{Job: name}); err != nil {
-		return v.errorf("%w", err)
+		return v.wrap(err)
 	}
 	j := Job{Name: name, entry: v}
 	err := v.read(fields{
@@ -57,8 +57,8 @@ func (c *Config) readJob(name string, v value) error {
 		"kill_grace":  into(&j.KillGrace, positive),
 		"http":        into(&j.URL, c.target),
 		"headers":     into(&j.Header, c.headers),
-		"secret":      into(&j.Keys, c.signingKeys),
-		"then":        into(&j.Then, c.followUps),
+		"secret":      into(&j.Keys, oneOrList(`["${NEW_SECRET}", "${OLD_SECRET}"]`, c.signingKey)),
+		"then":        into(&j.Then, oneOrList("[Notify]", c.followUp)),
 		"timeout":     into(&j.Options.Timeout, positive),
 		"concurrency": into(&j.Options.ProcessConcurrency, count),
 		"rate":        into(&j.Options.ProcessRate, rate),
@@ -74,9 +74,8 @@ func (c *Config) readJob(name string, v value) error {
 		j.Exec[0] = v.resolve(j.Exec[0])
 	}
 	if err == nil && c.checkJob != nil {
-		if key, problem := c.checkJob(&j); problem != nil {
-			err = v.at(key).errorf("%w", problem)
-		}
+		key, problem := c.checkJob(&j)
+		err = v.at(key).wrap(problem)
 	}
 	// A command that runs no job still wants the name of one whose variable is not set.
 	c.Jobs = append(c.Jobs, j)
@@ -177,29 +176,17 @@ func (c *Config) headers(v value) (http.Header, error) {
 	})
 }
 
-// signingKeys reads a secret, or a list of them while one replaces another.
-func (c *Config) signingKeys(v value) ([][]byte, error) {
-	if v.isList() {
-		return list(`["${NEW_SECRET}", "${OLD_SECRET}"]`, c.signingKey)(v)
-	}
-	key, err := c.signingKey(v)
-	return [][]byte{key}, err
-}
-
 func (c *Config) signingKey(v value) ([]byte, error) {
 	s, err := c.confidential(v)
 	if err != nil {
 		return nil, err
 	}
-	key, err := handler.ParseSecret(s)
-	if err != nil {
-		return nil, v.errorf("%w", err)
-	}
 	c.hide(s)
-	return key, nil
+	key, err := handler.ParseSecret(s)
+	return key, v.wrap(err)
 }
 
-// confidential reads a value whose variables are no business of commands.
+// confidential reads a value whose variables commands must not inherit.
 func (c *Config) confidential(v value) (string, error) {
 	c.Withheld = append(c.Withheld, v.variables()...)
 	s, err := text(v)

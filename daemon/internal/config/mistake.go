@@ -28,6 +28,14 @@ func (v value) errorf(format string, args ...any) error {
 	return &mistake{v, fmt.Errorf(format, args...)}
 }
 
+// wrap makes v's mistake of an error, if there is one.
+func (v value) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &mistake{v, err}
+}
+
 // want refuses a scalar. It quotes the value as written, so never what a variable holds.
 func (v value) want(what string) error {
 	return v.errorf("must be %s, not %.40q", what, v.node.Value)
@@ -47,7 +55,7 @@ func mistakesIn(err error) (found []*mistake) {
 	return found
 }
 
-// report returns the mistakes that the user must mend, or nil. It leaves out those that depend on
+// report returns the mistakes that the user must correct, or nil. It leaves out those that depend on
 // a variable which the command does not need, and the repeats that an alias makes.
 func report(err error) error {
 	type identity struct {

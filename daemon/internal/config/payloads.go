@@ -32,10 +32,7 @@ func store(v value) (*backend.StoreAddress, error) {
 		return nil, err
 	}
 	a, err := backend.ParseStore(s, v.dir)
-	if err != nil {
-		return nil, v.errorf("%w", err)
-	}
-	return a, nil
+	return a, v.wrap(err)
 }
 
 func (c *Config) readPayloads(v value) error {

@@ -43,21 +43,18 @@ func (c *Config) listedNames() (names []string) {
 	return names
 }
 
-// settleQueues gives the queues what is known only when all else has been read.
-func (c *Config) settleQueues() error {
+// completeQueues supplies the default queue and the Service Bus settings, once all keys are read.
+func (c *Config) completeQueues() (err error) {
 	if c.Defaulted = c.Queues == nil; c.Defaulted {
-		q, err := c.Resolve(DefaultQueue, "")
-		if err != nil {
-			return err
-		}
-		c.Queues = []Queue{q}
+		c.Queues = make([]Queue, 1)
+		c.Queues[0], err = c.Resolve(DefaultQueue, "")
 	}
 	for _, queues := range [][]Queue{c.Queues, c.listed} {
 		for i := range queues {
 			queues[i].Address.ServiceBus = c.serviceBus
 		}
 	}
-	return nil
+	return err
 }
 
 func (c *Config) readQueue(v value) error {
@@ -75,10 +72,10 @@ func (c *Config) queue(v value) (Queue, error) {
 		return Queue{}, err
 	}
 	q, err := c.Resolve(s, v.dir)
-	if err != nil {
-		return Queue{}, v.errorf("%w", err)
+	if q.mistake != nil && v.isFile {
+		return q, q.mistake // it has a line of its own, and is reported once
 	}
-	return q, nil
+	return q, v.wrap(err)
 }
 
 func (c *Config) readQueues(v value) (err error) {
@@ -93,14 +90,10 @@ func (c *Config) readQueues(v value) (err error) {
 // listedQueue reads a URL, or {url, name, weight, priority}.
 func (c *Config) listedQueue(v value) (q Queue, err error) {
 	var at Queue
-	if v.isScalar() {
-		at, err = c.queue(v)
-	} else {
-		err = v.read(fields{
-			"url": into(&at, c.queue), "name": into(&q.Name, word),
-			"weight": into(&q.Weight, count), "priority": into(&q.Priority, integer(math.MinInt32, math.MaxInt32)),
-		})
-	}
+	err = v.readOr("url", fields{
+		"url": into(&at, c.queue), "name": into(&q.Name, word),
+		"weight": into(&q.Weight, count), "priority": into(&q.Priority, integer(math.MinInt32, math.MaxInt32)),
+	})
 	if err != nil {
 		q.mistake = mistakesIn(err)[0]
 		return q, err

@@ -35,18 +35,14 @@ var (
 // rule reads an action, or {action, threshold, then, delay}. With neither action nor threshold it
 // acts as standard does, and with no delay it waits as paced does.
 func rule(standard, paced behavior.Behavior) func(value) (behavior.Behavior, error) {
-	return func(v value) (_ behavior.Behavior, err error) {
+	return func(v value) (behavior.Behavior, error) {
 		var first, then behavior.Action
 		var threshold int
 		var delay strategy.Strategy
-		if v.isScalar() {
-			first, err = action(v)
-		} else {
-			err = v.read(fields{
-				"action": into(&first, action), "threshold": into(&threshold, count),
-				"then": into(&then, lastAction), "delay": into(&delay, waits(longestDelay)),
-			})
-		}
+		err := v.readOr("action", fields{
+			"action": into(&first, action), "threshold": into(&threshold, count),
+			"then": into(&then, lastAction), "delay": into(&delay, waits(longestDelay)),
+		})
 		if first == 0 && threshold == 0 && standard.Decide(behavior.Case{Count: 1}).Action != behavior.ActionRequeue {
 			first = behavior.ActionDeadLetter
 		}

@@ -53,7 +53,7 @@ func (c *Config) readSchedule(v value) (s schedule.Schedule, err error) {
 		s.Options = append(s.Options, producer.Group(group))
 	}
 	if err := schedule.Check([]schedule.Schedule{s}); err != nil {
-		return s, v.errorf("%w", err)
+		return s, v.wrap(err)
 	}
 	c.Schedules = append(c.Schedules, s)
 	return s, nil

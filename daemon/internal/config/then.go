@@ -1,54 +1,106 @@
 package config
 
 import (
+	"errors"
+	"slices"
+
 	"github.com/millrace/millrace/job"
+	"github.com/millrace/millrace/producer"
 )
 
-// followUps reads one follow-up or a list of them.
-func (c *Config) followUps(v value) ([]job.Descriptor, error) {
-	if v.isList() {
-		return list("[Notify]", c.followUp)(v)
-	}
-	d, err := c.followUp(v)
-	return []job.Descriptor{d}, err
+// FollowUp is an entry of a job's then.
+type FollowUp struct {
+	job.Descriptor
+	// Queue is nil for the queue of the job that ran.
+	Queue *Queue
+	// Elsewhere says that none of the config's queues gets the job, so another worker runs it.
+	Elsewhere   bool
+	Unique      producer.Unique
+	KeepHeaders bool
+
+	entry value
 }
 
-// followUp reads a job's name, or {job, properties}.
-func (c *Config) followUp(v value) (d job.Descriptor, err error) {
-	if v.isScalar() {
-		d.Job, err = word(v)
-	} else {
-		err = v.read(fields{"job": into(&d.Job, word), "properties": into(&d.Properties, c.properties)})
+// Names reports whether the follow-up names q, and not only a queue that leads to it.
+func (f *FollowUp) Names(q Queue) bool {
+	// One text may mean two files, as a flag's path is not relative to the config.
+	return f.Queue != nil && f.Queue.Address.String() == q.Address.String() && f.Queue.Address.Same(q.Address)
+}
+
+// AllQueues returns the worker's queues, and then each other one that a follow-up names, once.
+func (c *Config) AllQueues() []Queue {
+	all := slices.Clone(c.Queues)
+	for _, j := range c.Jobs {
+		for _, f := range j.Then {
+			if f.Queue != nil && !slices.ContainsFunc(all, f.Names) {
+				all = append(all, *f.Queue)
+			}
+		}
 	}
+	return all
+}
+
+// followUp reads a job's name, or a mapping. Its queue waits for [Config.resolveFollowUps], since
+// the file may list the queues further down.
+func (c *Config) followUp(v value) (*FollowUp, error) {
+	f := &FollowUp{entry: v}
+	err := v.readOr("job", fields{
+		"job": into(&f.Job, word), "properties": into(&f.Properties, c.properties), "queue": into(new(string), text),
+		"unique": into(&f.Unique.Key, word), "unique_for": into(&f.Unique.Window, positive), "keep_headers": into(&f.KeepHeaders, boolean),
+	})
 	if err != nil {
-		return d, err
+		return nil, err
 	}
-	if _, err := job.Marshal(d); err != nil {
-		return d, v.errorf("%w", err)
+	if f.Unique.Window > 0 && f.Unique.Key == "" {
+		return nil, v.errorf("unique_for needs unique: KEY")
 	}
-	return d, nil
+	_, err = job.Marshal(f.Descriptor)
+	return f, v.wrap(err)
 }
 
-// checkFollowUps refuses a chain that comes back to a job, and so would never end.
-func (c *Config) checkFollowUps() error {
-	next := map[string][]job.Descriptor{}
+// resolveFollowUps finds each follow-up's queue. If the command runs jobs, it also sees that each
+// unique key has a place.
+func (c *Config) resolveFollowUps(runs bool) (err error) {
+	ours := c.listed
+	if runs { // another command's --queue may well be the queue of another worker
+		ours = slices.Concat(ours, c.Queues)
+	}
+	for _, j := range c.Jobs {
+		for _, f := range j.Then {
+			targets := c.Queues
+			if f.entry.has("queue") {
+				q, mistake := c.queue(f.entry.at("queue"))
+				if err, f.Elsewhere = errors.Join(err, mistake), true; mistake != nil {
+					continue
+				}
+				f.Queue, targets = &q, []Queue{q}
+				f.Elsewhere = !slices.ContainsFunc(ours, func(own Queue) bool { return q.Address.Same(own.Address) })
+			}
+			if i := slices.IndexFunc(targets, Queue.needsStore); runs && f.Unique.Key != "" && c.Store == nil && i >= 0 {
+				err = errors.Join(err, f.entry.at("unique").errorf("needs shared state, which %s cannot hold; add store or --store", targets[i].Name))
+			}
+		}
+	}
+	return err
+}
+
+// needsStore reports whether q, if it could be read, keeps its shared state in the store.
+func (q Queue) needsStore() bool { return q.Address.String() != "" && !q.Address.IsSQLite() }
+
+// checkChains refuses follow-ups that come back to a job, and so would never end.
+func (c *Config) checkChains() error {
+	next := map[string][]*FollowUp{}
 	for _, j := range c.Jobs {
 		next[j.Name] = j.Then
 	}
 	entered, left := map[string]bool{}, map[string]bool{}
 	var loops func(name string) bool
 	loops = func(name string) bool {
-		if entered[name] {
-			return !left[name]
+		if !entered[name] {
+			entered[name] = true
+			left[name] = !slices.ContainsFunc(next[name], func(f *FollowUp) bool { return !f.Elsewhere && loops(f.Job) })
 		}
-		entered[name] = true
-		for _, d := range next[name] {
-			if loops(d.Job) {
-				return true
-			}
-		}
-		left[name] = true
-		return false
+		return !left[name]
 	}
 	for _, j := range c.Jobs {
 		if loops(j.Name) {

@@ -139,6 +139,25 @@ func (v value) read(known fields) error {
 	})
 }
 
+// readOr is read, but takes a single value for that of the main key.
+func (v value) readOr(main string, known fields) error {
+	if v.isScalar() {
+		return known[main](v)
+	}
+	return v.read(known)
+}
+
+// oneOrList is [list], but takes anything else for a list of one.
+func oneOrList[T any](example string, read func(value) (T, error)) func(value) ([]T, error) {
+	return func(v value) ([]T, error) {
+		if v.isList() {
+			return list(example, read)(v)
+		}
+		item, err := read(v)
+		return []T{item}, err
+	}
+}
+
 // list reads a list that is not empty.
 func list[T any](example string, read func(value) (T, error)) func(value) ([]T, error) {
 	return func(v value) ([]T, error) {

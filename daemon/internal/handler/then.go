@@ -12,8 +12,14 @@ import (
 // Func runs a job, as [job.RegisterFunc] takes it.
 type Func = func(ctx context.Context, properties json.RawMessage) error
 
+// FollowUp is a job to enqueue after another, with how it is sent.
+type FollowUp struct {
+	job.Descriptor
+	consumer.FollowUp
+}
+
 // Then adds follow-ups to run, in the job's trace. One with no properties gets the job's.
-func Then(run Func, followUps []job.Descriptor) Func {
+func Then(run Func, followUps []FollowUp) Func {
 	if len(followUps) == 0 {
 		return run
 	}
@@ -26,7 +32,7 @@ func Then(run Func, followUps []job.Descriptor) Func {
 			if next.Properties == nil {
 				next.Properties = properties
 			}
-			if err := consumer.Then(ctx, next, options...); err != nil {
+			if err := next.Then(ctx, next.Descriptor, options...); err != nil {
 				return err
 			}
 		}
