@@ -29,15 +29,35 @@ func copyFile(t *testing.T, from, to string) string {
 	return to
 }
 
-// The file is written and read in a bubble, whose clock always starts at the same moment.
+// The files are written and read in a bubble, whose clock always starts at the same moment.
 func TestSQLite(t *testing.T) {
+	const latest = "../v2/sqlite"
 	if *write {
 		path := filepath.Join(t.TempDir(), "jobs.db")
-		bubble.Test(t, func(t *testing.T) { writeSQLite(t, path) })
-		copyFile(t, path, fixture("sqlite.db"))
+		bubble.Test(t, func(t *testing.T) { writeSQLite(t, path, latest) })
+		copyFile(t, path, fixture(latest+".db"))
 	}
-	path := copyFile(t, fixture("sqlite.db"), filepath.Join(t.TempDir(), "jobs.db"))
-	ids := load[[]string](t, "sqlite.ids.json")
+	t.Run("v2", func(t *testing.T) { readSQLite(t, latest, false) })
+	if !*write {
+		t.Run("v1", func(t *testing.T) { readSQLite(t, "sqlite", false) })
+		t.Run("v1 that another program has open", func(t *testing.T) { readSQLite(t, "sqlite", true) })
+	}
+}
+
+func readSQLite(t *testing.T, name string, inUse bool) {
+	path := copyFile(t, fixture(name+".db"), filepath.Join(t.TempDir(), "jobs.db"))
+	other, err := sql.Open("sqlite", path)
+	require.NoError(t, err)
+	defer other.Close()
+	version := func() (n int) {
+		require.NoError(t, other.QueryRow(`SELECT version FROM millrace_schema`).Scan(&n))
+		return n
+	}
+	want := 2
+	if inUse {
+		want = version()
+	}
+	ids := load[[]string](t, name+".ids.json")
 	require.Equal(t, len(ids), countJobs(t, path, "default"), "the list of IDs is whole")
 
 	bubble.Test(t, func(t *testing.T) {
@@ -48,7 +68,7 @@ func TestSQLite(t *testing.T) {
 			require.NoError(t, err)
 			readings = append(readings, read(string(j.Status), queue.DeadLetter{Message: j.Message, Cause: j.Cause, Time: j.Died}))
 		}
-		requireReadings(t, "sqlite", readings)
+		requireReadings(t, name, readings)
 		counts, err := q.Counts(t.Context())
 		require.NoError(t, err)
 		require.Equal(t, queue.Counts{Ready: new(6), Delayed: new(2), Running: new(2), Dead: new(4)}, counts)
@@ -66,6 +86,7 @@ func TestSQLite(t *testing.T) {
 		}
 		require.ElementsMatch(t, ids, delivered)
 	})
+	require.Equal(t, want, version())
 }
 
 func countJobs(t *testing.T, path, name string) (n int) {
@@ -79,7 +100,7 @@ FROM millrace_queues q WHERE name = ?`, name).Scan(&n))
 	return n
 }
 
-func writeSQLite(t *testing.T, path string) {
+func writeSQLite(t *testing.T, path, name string) {
 	q := openSQLite(t, path, "default")
 	plain := func(who string) queue.Message { return queue.Message{Body: descriptor(who)} }
 	grouped := func(who, group string) queue.Message { return queue.Message{Body: descriptor(who), Group: group} }
@@ -100,6 +121,6 @@ func writeSQLite(t *testing.T, path string) {
 		full("chosen"), grouped("head", "g"), grouped("behind", "g"),
 		queue.Message{Body: descriptor("delayed"), NotBefore: time.Now().Add(time.Hour)},
 	)...)
-	save(t, "sqlite.ids.json", ids)
+	save(t, name+".ids.json", ids)
 	writeState(t, openSQLite(t, path, "stateful/mail"), nil)
 }

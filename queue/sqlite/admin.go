@@ -32,8 +32,7 @@ FROM millrace_jobs WHERE queue = ?3 AND visible_at > ?2 AND visible_at < ?4`
 func (q *Queue) Counts(ctx context.Context) (queue.Counts, error) {
 	var fresh, freshRunning, ready, hidden, running, dead int
 	err := q.read(ctx, func(db conn) error {
-		return each(db, func(rows *sql.Rows) error { return rows.Scan(&fresh, &freshRunning, &ready, &hidden, &running, &dead) },
-			selectCounts, q.firstSlot(), time.Now().UnixMicro(), q.id, blocked)
+		return scan(db, []any{&fresh, &freshRunning, &ready, &hidden, &running, &dead}, selectCounts, q.firstSlot(), time.Now().UnixMicro(), q.id, blocked)
 	})
 	if err != nil {
 		return queue.Counts{}, err
@@ -45,32 +44,20 @@ func (q *Queue) Counts(ctx context.Context) (queue.Counts, error) {
 // and stops early once it holds 16 MiB.
 func (q *Queue) Peek(ctx context.Context, limit int) ([]queue.Message, error) {
 	var messages []queue.Message
-	var r row
-	var visible int64
-	bytes, now := 0, time.Now().UnixMicro()
+	bytes := 0
 	err := q.read(ctx, func(db conn) error {
-		return each(db, func(rows *sql.Rows) error {
-			var m queue.Message
-			if err := rows.Scan(r.targets(&visible)...); err != nil {
-				return err
-			}
-			if err := r.load(db, &m); err != nil {
-				return err
-			}
-			if visible > now && visible != blocked {
-				m.NotBefore = time.UnixMicro(visible)
-			}
-			messages = append(messages, m)
-			if bytes += len(m.Body); bytes >= pageBytes {
+		return eachJob(db, func(j queue.Job) error {
+			messages = append(messages, j.Message)
+			if bytes += len(j.Body); bytes >= pageBytes {
 				return errEnough
 			}
 			return nil
 		}, `
-SELECT * FROM (SELECT slot - ?1, lost, NULL, NULL, meta, body, min(visible_at, ?2)`+freshOfQueue+available+` ORDER BY slot LIMIT ?4)
+SELECT * FROM (SELECT slot - ?1, lost, `+q.freshJobID()+`, NULL, meta, body, min(visible_at, ?2), 0`+freshOfQueue+available+` ORDER BY slot LIMIT ?4)
 UNION ALL
-SELECT * FROM (SELECT id, lost, job_id, group_key, meta, body, visible_at FROM millrace_jobs
+SELECT * FROM (SELECT id, lost, job_id, group_key, meta, body, visible_at, 0 FROM millrace_jobs
                WHERE queue = ?3`+available+` ORDER BY visible_at, lease, id LIMIT ?4)
-ORDER BY 7, 1 LIMIT ?4`, q.firstSlot(), now, q.id, max(limit, 0))
+ORDER BY 7, 1 LIMIT ?4`, q.firstSlot(), time.Now().UnixMicro(), q.id, max(limit, 0))
 	})
 	return messages, err
 }
@@ -104,45 +91,42 @@ const ticketOfRow = `iif(json_valid(meta), meta ->> '$.headers."` + unique.Heade
 func (q *Queue) purge(ctx context.Context, query string, key, last int64) error {
 	for after := int64(0); ; {
 		var reached int64
-		err := q.write(ctx, func(db conn) error {
-			var ids numbers
-			var tickets []string
-			var group, ticket sql.NullString
-			groups := map[string]bool{}
-			reached = after
-			err := each(db, func(rows *sql.Rows) error {
-				err := rows.Scan(&reached, &group, &ticket)
-				if ids, groups[group.String] = ids.add(reached), true; ticket.Valid {
-					tickets = append(tickets, ticket.String)
-				}
-				return err
-			}, query, key, after, last, 10*pageRows)
-			if err != nil {
-				return err
-			}
-			return q.remove(db, ids, tickets, groups)
+		err := q.write(ctx, func(db conn) (err error) {
+			reached, err = q.remove(db, query, key, after, last, 10*pageRows)
+			return err
 		})
-		if err != nil || reached == after {
+		if err != nil || reached == 0 {
 			return err
 		}
 		after = reached
 	}
 }
 
-// remove deletes jobs, whichever table they are in, and frees their unique keys.
-func (q *Queue) remove(db conn, ids numbers, tickets []string, groups map[string]bool) error {
-	for _, ticket := range tickets {
-		if err := q.freeKey(db, ticket); err != nil {
-			return err
-		}
-	}
-	if _, err := q.dropFresh(db, ids.String(), "", 0); err != nil {
+// remove deletes the jobs that a query lists by ID, group and ticket, whichever table they are in,
+// and frees their unique keys. It returns the last ID, or zero if there was none.
+func (q *Queue) remove(db conn, query string, args ...any) (last int64, err error) {
+	var ids numbers
+	var tickets []string
+	var group, ticket sql.NullString
+	groups := map[string]bool{}
+	err = each(db, func(rows *sql.Rows) error {
+		err := rows.Scan(&last, &group, &ticket)
+		ids, tickets, groups[group.String] = ids.add(last), append(tickets, ticket.String), true
 		return err
+	}, query, args...)
+	for i := 0; i < len(tickets) && err == nil; i++ {
+		err = q.freeKey(db, tickets[i])
 	}
-	if _, err := db.exec(`DELETE FROM millrace_jobs WHERE id IN (SELECT value FROM json_each(?))`, ids.String()); err != nil {
-		return err
+	if err == nil {
+		_, err = q.dropFresh(db, ids.String(), "", 0)
 	}
-	return q.tidy(db, ids, groups)
+	if err == nil {
+		_, err = db.exec(`DELETE FROM millrace_jobs WHERE id IN (SELECT value FROM json_each(?))`, ids.String())
+	}
+	if err != nil {
+		return 0, err
+	}
+	return last, q.tidy(db, ids, groups)
 }
 
 // tidy removes the parts of deleted rows, and sees that each of the groups has a head.

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/millrace/millrace/queue"
 )
@@ -58,37 +57,22 @@ func (q *Queue) DeadPage(ctx context.Context, filter queue.DeadFilter, exactly *
 		for _, id := range ids[len(ids)-min(max(limit, 0), len(ids)):] {
 			chosen = chosen.add(id)
 		}
-		return each(db, func(rows *sql.Rows) error {
-			var r row
-			var d queue.DeadLetter
-			var died int64
-			if err := rows.Scan(r.targets(&died, &d.Job, &d.Class, &d.Reason)...); err != nil {
-				return err
-			}
-			err := r.load(db, &d.Message)
-			d.Time = time.UnixMicro(died)
-			page = append(page, d)
-			return err
-		}, `
+		page, err = deadLetters(db, `
 SELECT id, lost, job_id, group_key, iif(json_valid(meta), json_remove(meta, '$.size'), NULL), NULL, died_at, job, class, reason
 FROM millrace_dead WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id DESC`, chosen.String())
+		return err
 	})
 	return page, total, err
 }
 
 // sortedIDs sorts here, which is several times faster than SQLite's sort for a deep OFFSET.
 func sortedIDs(db conn, from string, args []any) (ids []int64, err error) {
-	err = each(db, func(rows *sql.Rows) error {
-		var list string
-		if err := rows.Scan(&list); err != nil || list == "" {
-			return err
-		}
-		for digits := range strings.SplitSeq(list, ",") {
-			id, _ := strconv.ParseInt(digits, 10, 64) // a row's ID is always an integer
-			ids = append(ids, id)
-		}
-		return nil
-	}, `SELECT coalesce(group_concat(id), '') FROM `+from, args...)
+	var list string
+	err = scan(db, []any{&list}, `SELECT coalesce(group_concat(id, ' '), '') FROM `+from, args...)
+	for digits := range strings.FieldsSeq(list) {
+		id, _ := strconv.ParseInt(digits, 10, 64) // a row's ID is always an integer
+		ids = append(ids, id)
+	}
 	slices.Sort(ids)
 	return ids, err
 }

@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -26,6 +27,19 @@ func (c txConn) exec(query string, args ...any) (int, error) {
 
 func (c txConn) query(query string, args ...any) (*sql.Rows, error) {
 	return c.tx.QueryContext(c.ctx, query, args...)
+}
+
+// transact runs op in a transaction of its own, and commits that unless op fails.
+func transact(ctx context.Context, pool *sql.DB, op func(conn) error) error {
+	tx, err := pool.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // after a commit it does nothing
+	if err := op(txConn{ctx, tx}); err != nil {
+		return err
+	}
+	return tx.Commit()
 }
 
 // preparedConn is the writer's conn. It prepares each statement once, and takes no context, since
@@ -96,9 +110,14 @@ func each(db conn, scan func(*sql.Rows) error, query string, args ...any) error 
 	return rows.Err()
 }
 
+// scan reads a query's first row into targets, and leaves them alone if it has none.
+func scan(db conn, targets []any, query string, args ...any) error {
+	return each(db, func(rows *sql.Rows) error { return cmp.Or(rows.Scan(targets...), errEnough) }, query, args...)
+}
+
 // integer returns the one value that a query selects.
 func integer(db conn, query string, args ...any) (n int64, err error) {
-	err = each(db, func(rows *sql.Rows) error { return rows.Scan(&n) }, query, args...)
+	err = scan(db, []any{&n}, query, args...)
 	return n, err
 }
 

@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
 	"slices"
 	"time"
@@ -12,11 +11,6 @@ import (
 
 // applyEvery is how long a walk that visit is pacing holds on to its decisions.
 const applyEvery = 50 * time.Millisecond
-
-type deadRow struct {
-	queue.DeadLetter
-	id int64
-}
 
 // WalkDead implements [queue.Admin]. It goes from the oldest job to the newest.
 func (q *Queue) WalkDead(ctx context.Context, filter queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate) (int, error) {
@@ -30,8 +24,8 @@ func (q *Queue) WalkDead(ctx context.Context, filter queue.DeadFilter, visit fun
 		}
 		applied := time.Now()
 		for i, d := range page {
-			fate := visit(d.DeadLetter)
-			w.note(&d, fate)
+			fate := visit(d)
+			w.note(&d.Message, fate)
 			if fate == queue.Stop || i == len(page)-1 || time.Since(applied) > applyEvery {
 				if err := w.apply(ctx); err != nil || fate == queue.Stop {
 					return w.count, err
@@ -39,7 +33,7 @@ func (q *Queue) WalkDead(ctx context.Context, filter queue.DeadFilter, visit fun
 				applied = time.Now()
 			}
 		}
-		after = page[len(page)-1].id
+		after = rowID(&page[len(page)-1].Message)
 	}
 }
 
@@ -71,35 +65,17 @@ WHERE d.job_id IS NULL AND CAST(d.id AS TEXT) = j.value)`, string(ids), string(i
 
 // deadPage leaves out what has died since the walk began. A time that is still to come means that
 // the clock has gone back, and hides nothing.
-func (q *Queue) deadPage(ctx context.Context, filter *queue.DeadFilter, began, after int64, limit int) ([]deadRow, error) {
+func (q *Queue) deadPage(ctx context.Context, filter *queue.DeadFilter, began, after int64, limit int) (page []queue.DeadLetter, err error) {
 	where, args := q.deadWhere(filter)
 	// Only these indexes give rows in ID order; with another, each page would sort all that match.
 	index := `millrace_dead_queue`
 	if filter.Job != "" && filter.Class != "" && filter.Reason != "" {
 		index = `millrace_dead_cause`
 	}
-	var page []deadRow
-	var r row
-	var died int64
-	bytes := 0
-	err := q.read(ctx, func(db conn) error {
-		return each(db, func(rows *sql.Rows) error {
-			var d deadRow
-			if err := rows.Scan(r.targets(&died, &d.Job, &d.Class, &d.Reason)...); err != nil {
-				return err
-			}
-			if err := r.load(db, &d.Message); err != nil {
-				return err
-			}
-			d.id, d.Time = r.id, time.UnixMicro(died)
-			page = append(page, d)
-			if bytes += len(d.Body); bytes >= pageBytes {
-				return errEnough
-			}
-			return nil
-		}, `
-SELECT id, lost, job_id, group_key, meta, body, died_at, job, class, reason FROM millrace_dead INDEXED BY `+index+`
-WHERE `+where+` AND (died_at <= ? OR died_at > ?) AND id > ? ORDER BY id LIMIT ?`, append(args, began, time.Now().UnixMicro(), after, limit)...)
+	err = q.read(ctx, func(db conn) (err error) {
+		page, err = deadLetters(db, selectDead+` INDEXED BY `+index+` WHERE `+where+` AND (died_at <= ? OR died_at > ?) AND id > ? ORDER BY id LIMIT ?`,
+			append(args, began, time.Now().UnixMicro(), after, limit)...)
+		return err
 	})
 	return page, err
 }
@@ -112,12 +88,12 @@ type deadWalk struct {
 	count           int
 }
 
-func (w *deadWalk) note(d *deadRow, fate queue.Fate) {
+func (w *deadWalk) note(m *queue.Message, fate queue.Fate) {
 	switch fate {
 	case queue.Revive:
-		w.revive, w.groups[d.Group] = w.revive.add(d.id), true
+		w.revive, w.groups[m.Group] = w.revive.add(rowID(m)), true
 	case queue.Discard:
-		w.discard = w.discard.add(d.id)
+		w.discard = w.discard.add(rowID(m))
 	}
 }
 

@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -20,10 +21,12 @@ import (
 
 // file is this process's hold on one database: one writer and a few readers.
 type file struct {
-	path   string // as the user gave it
-	place  *place
-	noSync bool
-	users  int // guarded by files.mu
+	path    string // as the user gave it
+	place   *place
+	noSync  bool
+	utf8    bool  // the encoding of its text, which an adopted file's owner chose
+	version int64 // of the schema
+	users   int   // guarded by files.mu
 
 	writer  *writer // nil if the file may only be read
 	readers *sql.DB
@@ -104,24 +107,33 @@ func (f *file) open(ctx context.Context, absolute string, o *Options) error {
 		return err
 	}
 	f.readers.SetMaxOpenConns(4)
-	f.readers.SetMaxIdleConns(4)
+	readVersion := func(db conn) (err error) {
+		f.version, err = inspect(db, o.Adopt)
+		return cmp.Or(err, scan(db, []any{&f.utf8}, `SELECT encoding = 'UTF-8' FROM pragma_encoding`))
+	}
 	// Nothing is written, not even the journal mode, until the file is known to be ours.
-	version, err := inspect(ctx, f.readers, o.Adopt)
-	if err != nil {
+	if err := transact(ctx, f.readers, readVersion); err != nil {
 		return err
 	}
-	if version == 0 && o.MustExist {
+	switch {
+	case f.version == 0 && o.MustExist:
 		return fmt.Errorf("%w: the file has no queues", queue.ErrNoQueue)
+	case f.version > 0 && f.version < schemaVersion && !o.MustExist:
+		f.readers.SetMaxIdleConns(0) // our own reader would prevent it
+		_ = upgrade(ctx, absolute)   // the file works as it is, and Check says that it is old
 	}
+	f.readers.SetMaxIdleConns(4)
 	if !readOnly {
 		if f.writer, err = startWriter(ctx, f.place, o.NoSync); err != nil {
 			return err
 		}
-		if version < schemaVersion {
-			if err := f.writer.do(ctx, migrate, nil); err != nil {
-				return err
-			}
-		}
+	}
+	if f.version == 0 {
+		err = f.writer.do(ctx, initialize, nil)
+	}
+	// From here a connection stays open, so the version can no longer change.
+	if err := cmp.Or(err, transact(ctx, f.readers, readVersion)); err != nil {
+		return err
 	}
 	f.nextDue, err = f.readers.PrepareContext(ctx, selectNextDue)
 	return err

@@ -7,9 +7,9 @@ import (
 )
 
 // Most jobs are due at once, run briefly and succeed. They live in millrace_fresh, which needs no
-// index: a row's slot is its queue's number above its ID, so the table is in the order of delivery,
-// and a lease overwrites the row where it lies. Anything else that happens to such a job (a
-// renewal, a retry, a burial) first moves it to millrace_jobs, which holds all the others.
+// index of due times: a row's slot is its queue's number above its ID, so the table is in the order
+// of delivery, and a lease overwrites the row where it lies. Before such a job is renewed, retried or
+// dead-lettered it moves to millrace_jobs, which holds all the others.
 //
 // A receive steps over the leased rows at the front. They are few, as a renewal moves them out.
 const (
@@ -24,7 +24,7 @@ const (
 const (
 	freshOfQueue   = ` FROM millrace_fresh WHERE slot BETWEEN ?1 AND ?1 + ((1 << 52) - 1)`
 	available      = ` AND (lease = 0 OR visible_at <= ?2)`
-	selectFresh    = `SELECT slot - ?1, lost + lease, NULL, NULL, meta, body, visible_at` + freshOfQueue + available + ` ORDER BY slot LIMIT ?3 + 0`
+	nextFresh      = freshOfQueue + available + ` ORDER BY slot LIMIT ?3 + 0`
 	freshWithIDs   = ` FROM millrace_fresh WHERE slot IN (SELECT ?1 + value FROM json_each(?3))`
 	leaseFreshRows = `
 UPDATE millrace_fresh SET visible_at = ?3, lease = 1, lost = lost + lease WHERE slot BETWEEN ?1 + ?4 AND ?1 + ?5` + available
@@ -36,6 +36,14 @@ func (q *Queue) firstSlot() int64 {
 		return 0
 	}
 	return q.id << idBits
+}
+
+// freshJobID is the chosen ID of a row of millrace_fresh. Version 1 keeps such jobs in millrace_jobs.
+func (q *Queue) freshJobID() string {
+	if q.file.version == 1 {
+		return `NULL`
+	}
+	return `job_id`
 }
 
 // dropFresh deletes the rows that meet a condition, and keeps the queue's count of them true.
@@ -59,8 +67,8 @@ func (q *Queue) age(db conn, deliveries []*queue.Delivery, now time.Time) error 
 	for _, batch := range byLease(fresh, now) {
 		ids, until := idList(fresh, batch), leaseOf(fresh[batch[0]]).until
 		_, err := db.exec(`
-INSERT INTO millrace_jobs (id, queue, visible_at, lease, lost, meta, body)
-SELECT slot - ?1, ?4, visible_at, lease, lost, meta, body`+freshWithIDs+fence, q.firstSlot(), until, ids, q.id)
+INSERT INTO millrace_jobs (id, queue, visible_at, lease, lost, meta, body, job_id)
+SELECT slot - ?1, ?4, visible_at, lease, lost, meta, body, `+q.freshJobID()+freshWithIDs+fence, q.firstSlot(), until, ids, q.id)
 		if err == nil {
 			_, err = q.dropFresh(db, ids, fence, until)
 		}

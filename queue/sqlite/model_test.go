@@ -24,7 +24,16 @@ type driver interface {
 // A job moves between tables as things happen to it. The memory queue has one list, so the two must
 // agree on any sequence of calls. The last seeds use a queue whose number is too high for slots.
 func TestAgreesWithTheMemoryQueue(t *testing.T) {
-	path := tempPath(t)
+	t.Run("a new file", func(t *testing.T) { agree(t, tempPath(t)) })
+	t.Run("version 1", func(t *testing.T) {
+		path := version1(t)
+		db := outsider(t, path, `DELETE FROM millrace_fresh`, `DELETE FROM millrace_jobs`)
+		agree(t, path)
+		require.Equal(t, 1, scalar(t, db, selectVersion))
+	})
+}
+
+func agree(t *testing.T, path string) {
 	sendAll(t, open(t, path, nil), queue.Message{Body: []byte("a neighbour's job")})
 	for seed := range uint64(12) {
 		if seed == 10 {
@@ -105,6 +114,9 @@ func TestJobsComeInTheOrderInWhichTheyFellDue(t *testing.T) {
 		m := queue.Message{}
 		if i%3 == 1 {
 			m.ID = fmt.Sprint("chosen-", i)
+		}
+		if i%4 == 1 {
+			m.Group = fmt.Sprint("group-", i)
 		}
 		want = append(want, sendAll(t, q, m)...)
 	}

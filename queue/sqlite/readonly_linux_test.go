@@ -55,3 +55,10 @@ func TestAReadOnlyFileCanOnlyBeLookedAt(t *testing.T) {
 		})
 	}
 }
+
+func TestAReadOnlyFileOfVersion1CanBeLookedAt(t *testing.T) {
+	path := version1(t)
+	require.NoError(t, os.Chmod(path, 0o400))
+	obeyModes(t)
+	requireVersion1Jobs(t, open(t, path, &sqlite.Options{MustExist: true}))
+}

@@ -98,7 +98,7 @@ func (q *Queue) take(db conn, b *batch, fresh bool, now, by int64) error {
 	}
 	query, key := selectDue, q.id
 	if fresh {
-		query, key = selectFresh, q.firstSlot()
+		query, key = `SELECT slot - ?1, lost + lease, `+q.freshJobID()+`, NULL, meta, body, visible_at`+nextFresh, q.firstSlot()
 	}
 	var r row
 	var visible int64

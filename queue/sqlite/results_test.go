@@ -37,7 +37,7 @@ func TestAnOperationThatFailsSparesTheOthersInItsCommit(t *testing.T) {
 		path := tempPath(t)
 		q := open(t, path, nil)
 		first := sendAll(t, q, queue.Message{})
-		lock := begin(t, outsider(t, path, `CREATE TRIGGER refuse BEFORE INSERT ON millrace_jobs WHEN new.job_id = '2' BEGIN SELECT raise(ABORT, 'refused'); END`))
+		lock := begin(t, outsider(t, path, `CREATE TRIGGER refuse BEFORE INSERT ON millrace_fresh WHEN new.job_id = '2' BEGIN SELECT raise(ABORT, 'refused'); END`))
 		_, err := lock.Exec(`UPDATE millrace_schema SET version = version`)
 		require.NoError(t, err)
 

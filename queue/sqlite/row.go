@@ -84,6 +84,54 @@ func (r *row) load(db conn, m *queue.Message) error {
 	}, `SELECT data FROM millrace_parts WHERE id = ? ORDER BY part`, r.id)
 }
 
+// eachJob visits the jobs that a query selects, as a row's columns and then visible_at and lease.
+func eachJob(db conn, visit func(j queue.Job) error, query string, args ...any) error {
+	var r row
+	var visible, lease int64
+	now := time.Now().UnixMicro()
+	return each(db, func(rows *sql.Rows) error {
+		if err := rows.Scan(r.targets(&visible, &lease)...); err != nil {
+			return err
+		}
+		j := queue.Job{Status: queue.Ready}
+		if hidden := visible > now && visible != blocked; hidden && lease != 0 {
+			j.Status = queue.Running
+		} else if hidden {
+			j.Status, j.NotBefore = queue.Delayed, time.UnixMicro(visible)
+		}
+		if err := r.load(db, &j.Message); err != nil {
+			return err
+		}
+		return visit(j)
+	}, query, args...)
+}
+
+const selectDead = `SELECT id, lost, job_id, group_key, meta, body, died_at, job, class, reason FROM millrace_dead`
+
+// deadLetters returns what a query with the columns of selectDead selects, up to pageBytes of bodies.
+func deadLetters(db conn, query string, args ...any) (letters []queue.DeadLetter, err error) {
+	var r row
+	var died int64
+	bytes := 0
+	err = each(db, func(rows *sql.Rows) error {
+		var d queue.DeadLetter
+		if err := rows.Scan(r.targets(&died, &d.Job, &d.Class, &d.Reason)...); err != nil {
+			return err
+		}
+		err := r.load(db, &d.Message)
+		d.Time = time.UnixMicro(died)
+		letters = append(letters, d)
+		if bytes += len(d.Body); err == nil && bytes >= pageBytes {
+			return errEnough
+		}
+		return err
+	}, query, args...)
+	return letters, err
+}
+
+// rowID returns the ID of the row from which a message was loaded.
+func rowID(m *queue.Message) int64 { return m.Enqueued.UnixMicro() }
+
 func writeParts(db conn, id int64, body []byte) error {
 	part := 0
 	for data := range slices.Chunk(body, partBytes) {

@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"math"
@@ -80,6 +79,11 @@ CREATE TABLE millrace_state (
 	value BLOB NOT NULL,
 	PRIMARY KEY (queue, key)
 ) WITHOUT ROWID;
+`, `
+ALTER TABLE millrace_queues ADD COLUMN named INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE millrace_fresh ADD COLUMN job_id TEXT;
+ALTER TABLE millrace_fresh ADD COLUMN id_batch INTEGER;
+CREATE INDEX millrace_fresh_id ON millrace_fresh (id_batch, job_id) WHERE job_id IS NOT NULL;
 `}
 
 const schemaVersion = int64(len(migrations))
@@ -88,13 +92,7 @@ const schemaVersion = int64(len(migrations))
 const blocked = math.MaxInt64
 
 // inspect returns the file's schema version, or refuses the file.
-func inspect(ctx context.Context, readers *sql.DB, adopt bool) (int64, error) {
-	tx, err := readers.BeginTx(ctx, nil)
-	if err != nil {
-		return 0, err
-	}
-	defer tx.Rollback() //nolint:errcheck // it changed nothing
-	db := txConn{ctx, tx}
+func inspect(db conn, adopt bool) (int64, error) {
 	version, err := versionOf(db)
 	if err != nil || version > 0 || adopt {
 		return version, err
@@ -120,6 +118,14 @@ func versionOf(db conn) (int64, error) {
 	return version, err
 }
 
+// initialize makes the tables, unless another process has been first. It may be an earlier release.
+func initialize(db conn) error {
+	if version, err := versionOf(db); err != nil || version > 0 {
+		return err
+	}
+	return migrate(db)
+}
+
 // migrate reads the version again under the write lock, as another process may have been first.
 func migrate(db conn) error {
 	version, err := versionOf(db)
@@ -133,4 +139,16 @@ func migrate(db conn) error {
 	}
 	_, err = db.exec(`UPDATE millrace_schema SET version = ?`, schemaVersion)
 	return err
+}
+
+// upgrade migrates a file unless another connection has it open. That may be an earlier release's,
+// which would not notice, and would run jobs without their IDs. Every connection to a file in WAL
+// mode holds a shared lock until it closes, so the exclusive lock shows that there is none.
+func upgrade(ctx context.Context, absolute string) error {
+	pool, err := connect(absolute, false, "locking_mode(EXCLUSIVE)", "synchronous(FULL)", "fullfsync(1)")
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	return transact(ctx, pool, migrate)
 }

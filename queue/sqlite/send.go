@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"slices"
 	"strconv"
 	"time"
@@ -17,43 +16,54 @@ func (q *Queue) Send(ctx context.Context, messages []queue.Message) []queue.Sent
 	return q.send(messages, func(op func(conn) error) error { return q.writeThen(ctx, op, q.arrived.Fire) })
 }
 
-// run is consecutive messages that differ only in their bodies, which one statement inserts.
+// run is consecutive messages that one statement inserts.
 type run struct {
 	shared
-	first  int // the index of its first message
-	count  int
-	bodies []byte // end to end
-	spans  numbers
+	jobID, meta string // of each message that has none of its own in data
+	first       int    // the index of its first message
+	count       int
+	named       bool   // some message has a chosen ID
+	varied      bool   // some message has its ID or meta in data
+	data        []byte // each message's body, own ID and own meta, end to end
+	spans       numbers
 }
 
+// shared is what all the messages of a run agree in.
 type shared struct {
-	notBefore          int64
-	lost               int
-	jobID, group, meta sql.NullString
+	notBefore int64
+	lost      int
+	group     string
 }
 
-// A span packs a body's offset, from 1, above its length.
-const spanBits = 12
-
+// A span finds a message in its run's data. From the top it holds the offset, counted from 1, and
+// the lengths of the meta (16 bits), of the ID (8 bits) and of the body (12 bits).
 const (
-	bodiesOfRun = `substr(?6, value >> 12, value & 4095) FROM json_each(?7)`
-	insertFresh = `INSERT INTO millrace_fresh (slot, visible_at, lost, meta, body) SELECT ?2 + ?1 + key, ?3, ?4, ?5, ` + bodiesOfRun
-	insertJobs  = `
-INSERT INTO millrace_jobs (id, queue, visible_at, lost, meta, job_id, group_key, body)
-SELECT ?1 + key, ?2, ?3, ?4, ?5, ?8, ?9, ` + bodiesOfRun
+	maxRunBytes = 1 << 26
+	maxSpanMeta = 1<<16 - 1
+	maxSpanID   = 1<<8 - 1
 
-	selectLastID = `SELECT max(last_id) FROM millrace_queues`
+	bodyOfSpan  = `substr(?6, value >> 36, value & 4095)`
+	jobIDOfSpan = `iif(value >> 12 & 255, CAST(substr(?6, (value >> 36) + (value & 4095), value >> 12 & 255) AS TEXT), ?8)`
+	metaOfSpan  = `iif(value >> 20 & 65535, CAST(substr(?6, (value >> 36) + (value & 4095) + (value >> 12 & 255), value >> 20 & 65535) AS TEXT), ?5)`
 )
 
+const selectLastID = `SELECT max(last_id) FROM millrace_queues`
+
 func (q *Queue) send(messages []queue.Message, write func(func(conn) error) error) []queue.Sent {
-	runs := pack(messages) // here, so that the writer does not spend its time on it
+	runs := q.pack(messages) // here, so that the writer does not spend its time on it
 	var base int64
 	err := write(func(db conn) (err error) {
 		now := time.Now().UnixMicro()
-		if base, err = q.reserve(db, runs, now); err != nil {
-			return err
+		base, err = q.reserve(db, runs, now)
+		for i := 0; i < len(runs) && err == nil; i++ {
+			err = q.insert(db, &runs[i], base, now)
 		}
-		return q.insert(db, messages, runs, base, now)
+		for i := 0; i < len(messages) && err == nil; i++ {
+			if inParts(&messages[i]) {
+				err = writeParts(db, base+int64(i), messages[i].Body)
+			}
+		}
+		return err
 	})
 	if err != nil {
 		return slices.Repeat([]queue.Sent{{Err: err}}, len(messages))
@@ -67,31 +77,52 @@ func (q *Queue) send(messages []queue.Message, write func(func(conn) error) erro
 	return results
 }
 
-func pack(messages []queue.Message) []run {
+func (q *Queue) pack(messages []queue.Message) []run {
 	var runs []run
 	for i := range messages {
 		m := &messages[i]
-		s := shared{lost: m.LostLeases, jobID: nullable(m.ID), group: nullable(m.Group), meta: metaOf(m, m.History)}
+		s, meta := shared{lost: m.LostLeases, group: m.Group}, metaOf(m, m.History).String
 		if !m.NotBefore.IsZero() {
 			s.notBefore = m.NotBefore.UnixMicro()
 		}
-		if len(runs) == 0 || runs[len(runs)-1].shared != s {
-			runs = append(runs, run{shared: s, first: i})
+		if len(runs) == 0 || !runs[len(runs)-1].takes(s, m.ID, meta, q.file.utf8) {
+			runs = append(runs, run{shared: s, jobID: m.ID, meta: meta, first: i})
 		}
-		r, body := &runs[len(runs)-1], m.Body
-		if inParts(m) {
-			body = nil
-		}
-		r.count++
-		r.spans = r.spans.add(int64(len(r.bodies)+1)<<spanBits | int64(len(body)))
-		r.bodies = append(r.bodies, body...)
+		runs[len(runs)-1].add(m, meta)
 	}
 	return runs
 }
 
+// takes reports whether a message can join the run. A span cannot say that a text is empty, and
+// CAST would misread it in a UTF-16 database.
+func (r *run) takes(s shared, jobID, meta string, utf8 bool) bool {
+	fits := func(text string, limit int) bool { return utf8 && text != "" && len(text) <= limit }
+	return r.shared == s && len(r.data) < maxRunBytes && (jobID == r.jobID || fits(jobID, maxSpanID)) && (meta == r.meta || fits(meta, maxSpanMeta))
+}
+
+func (r *run) add(m *queue.Message, meta string) {
+	body, jobID := m.Body, m.ID
+	if inParts(m) {
+		body = nil
+	}
+	if jobID == r.jobID {
+		jobID = ""
+	}
+	if meta == r.meta {
+		meta = ""
+	}
+	r.count++
+	r.named, r.varied = r.named || m.ID != "", r.varied || jobID != "" || meta != ""
+	r.spans = r.spans.add(int64(len(r.data)+1)<<36 | int64(len(meta))<<20 | int64(len(jobID))<<12 | int64(len(body)))
+	if need := len(body) + len(jobID) + len(meta); need > cap(r.data)-len(r.data) {
+		r.data = slices.Grow(r.data, len(r.data)+need) // append would grow it by a quarter at a time
+	}
+	r.data = append(append(append(r.data, body...), jobID...), meta...)
+}
+
 // isFresh reports whether a run belongs in millrace_fresh.
 func (q *Queue) isFresh(r *run, now int64) bool {
-	return r.notBefore <= now && !r.group.Valid && !r.jobID.Valid && q.firstSlot() != 0
+	return r.notBefore <= now && r.group == "" && q.firstSlot() != 0 && (!r.named || q.file.version > 1)
 }
 
 // reserve counts the runs in, and returns the first of their IDs: the time, unless that is taken.
@@ -114,30 +145,30 @@ func (q *Queue) reserve(db conn, runs []run, now int64) (base int64, err error) 
 	return last + 1, err
 }
 
-func (q *Queue) insert(db conn, messages []queue.Message, runs []run, base, now int64) error {
-	for _, r := range runs {
-		var err error
-		id, visible := base+int64(r.first), max(now, r.notBefore)
-		if r.group.Valid {
-			visible = blocked
-		}
-		if q.isFresh(&r, now) {
-			_, err = db.exec(insertFresh, id, q.firstSlot(), visible, r.lost, r.meta, r.bodies, r.spans.String())
-		} else if _, err = db.exec(insertJobs, id, q.id, visible, r.lost, r.meta, r.bodies, r.spans.String(), r.jobID, r.group); err == nil {
-			err = q.promote(db, r.group.String, now)
-		}
-		if err != nil {
+func (q *Queue) insert(db conn, r *run, base, now int64) error {
+	table, columns, values := `millrace_fresh`, `slot`, `?2 + ?1 + key`
+	key, visible, jobID, meta := q.firstSlot(), max(now, r.notBefore), `?8`, `?5`
+	if r.varied {
+		jobID, meta = jobIDOfSpan, metaOfSpan
+	}
+	switch {
+	case !q.isFresh(r, now):
+		table, columns, values, key = `millrace_jobs`, `id, queue, group_key, job_id`, `?1 + key, ?2, ?9, `+jobID, q.id
+	case r.named:
+		columns, values = `slot, id_batch, job_id`, values+`, `+currentIDBatch+`, `+jobID
+		if _, err := db.exec(`UPDATE millrace_queues SET named = named + ?2 WHERE id = ?1`, q.id, r.count); err != nil {
 			return err
 		}
 	}
-	for i := range messages {
-		if inParts(&messages[i]) {
-			if err := writeParts(db, base+int64(i), messages[i].Body); err != nil {
-				return err
-			}
-		}
+	if r.group != "" {
+		visible = blocked
 	}
-	return nil
+	_, err := db.exec(`INSERT INTO `+table+` (`+columns+`, visible_at, lost, meta, body) SELECT `+values+`, ?3, ?4, `+meta+`, `+bodyOfSpan+` FROM json_each(?7)`,
+		base+int64(r.first), key, visible, r.lost, nullable(r.meta), r.data, r.spans.String(), nullable(r.jobID), nullable(r.group))
+	if err != nil {
+		return err
+	}
+	return q.promote(db, r.group, now)
 }
 
 // promote makes a group's oldest job due, unless the group has a head already.

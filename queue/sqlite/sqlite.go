@@ -10,7 +10,6 @@ package sqlite
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"fmt"
 	"regexp"
 	"sync"
@@ -97,8 +96,7 @@ func (q *Queue) register(ctx context.Context, name string, mustExist bool) error
 // noSuchQueue names the queues that the file does have, as one of them is probably what was meant.
 func noSuchQueue(db conn, name string) error {
 	var others string
-	err := each(db, func(rows *sql.Rows) error { return rows.Scan(&others) },
-		`SELECT coalesce(group_concat(name, ', ' ORDER BY name), 'none') FROM millrace_queues`)
+	err := scan(db, []any{&others}, `SELECT coalesce(group_concat(name, ', ' ORDER BY name), 'none') FROM millrace_queues`)
 	return cmp.Or(err, fmt.Errorf("%w: %q is not among the file's queues: %.1000s", queue.ErrNoQueue, name, others))
 }
 
@@ -156,13 +154,9 @@ func (q *Queue) read(ctx context.Context, op func(conn) error) error {
 	if q.isClosed() {
 		return queue.ErrClosed
 	}
-	if err := q.file.place.check(); err != nil {
-		return explain(q.file.path, err)
-	}
-	tx, err := q.file.readers.BeginTx(ctx, nil)
+	err := q.file.place.check()
 	if err == nil {
-		err = op(txConn{ctx, tx})
-		_ = tx.Rollback() // it changed nothing
+		err = transact(ctx, q.file.readers, op)
 	}
 	return explain(q.file.path, err)
 }

@@ -35,8 +35,7 @@ type stateTable struct {
 func (s stateTable) Get(ctx context.Context, key string) (entry state.Entry, err error) {
 	err = s.write(ctx, func(db conn) error {
 		entry.Value = nil
-		return each(db, func(rows *sql.Rows) error { return rows.Scan(&entry.Value) },
-			`SELECT value FROM millrace_state WHERE queue = ? AND key = ?`, s.queue, key)
+		return scan(db, []any{&entry.Value}, `SELECT value FROM millrace_state WHERE queue = ? AND key = ?`, s.queue, key)
 	})
 	entry.Version = string(entry.Value)
 	return entry, err

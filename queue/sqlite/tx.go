@@ -95,9 +95,7 @@ func (t *usersTx) write(ctx context.Context, op func(conn) error) error {
 func (t *usersTx) checkFile(db conn) error {
 	var number int
 	var schema, path string
-	err := each(db, func(rows *sql.Rows) error {
-		return cmp.Or(rows.Scan(&number, &schema, &path), errEnough) // the first is the main one
-	}, `PRAGMA database_list`)
+	err := scan(db, []any{&number, &schema, &path}, `PRAGMA database_list`) // the first is the main one
 	if err == nil && !t.q.file.place.sharesLog(path) {
 		err = fmt.Errorf("the transaction is on another database, %s: begin it on the queue's file", cmp.Or(path, ":memory:"))
 	}
