@@ -1,9 +1,7 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -11,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/daemon/internal/handler"
 	"github.com/millrace/millrace/internal/core/redact"
-	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -88,15 +86,7 @@ func (a *app) checkStore(ctx context.Context) error {
 	case a.store == nil:
 		return err
 	}
-	payloads := *a.config.Consumer.Payloads
-	payloads.OffloadIf, payloads.LinkHosts = nil, nil
-	pointer := queue.Message{Body: []byte(rand.Text())}
-	err := payloads.Offload(ctx, &pointer)
-	if err == nil {
-		restored := pointer // its checksum is verified
-		err = cmp.Or(payloads.Restore(ctx, &restored, payload.Budget{}), payloads.Delete(ctx, &pointer))
-	}
-	if err != nil {
+	if err := admin.CheckStore(ctx, a.config.Consumer.Payloads); err != nil {
 		return fmt.Errorf("%s: %w", a.config.Store, err)
 	}
 	a.report("store %s: ok", a.config.Store)
@@ -128,21 +118,16 @@ func (a *app) checkQueue(ctx context.Context, settings config.Queue, first bool)
 	return a.checkSchedules(ctx, q)
 }
 
-// checkSettings asks the driver whether a worker could use q, or else only counts its jobs.
-func (a *app) checkSettings(ctx context.Context, q openQueue) (err error) {
-	var warnings []string
-	if c, ok := queue.As[queue.Checker](q.driver); ok {
-		warnings, err = c.Check(ctx)
-	} else {
-		_, err = q.driver.Counts(ctx)
-	}
+// checkSettings reports whether a worker could use q.
+func (a *app) checkSettings(ctx context.Context, q openQueue) error {
+	warnings, err := q.admin.Check(ctx)
 	for _, warning := range warnings {
 		a.report("queue %s: warning: %s", q.Name, warning)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", q.Name, err)
 	}
-	if a.store != nil && !q.Address.IsSQLite() {
+	if a.store != nil && !q.Address.HoldsState() {
 		a.report("queue %s: its shared state is in the store, under the name %s", q.Name, q.Address.Name())
 	}
 	a.report("queue %s: ok", q.Name)

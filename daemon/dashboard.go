@@ -83,11 +83,7 @@ func (a *app) mountDashboard(m *monitor.Monitor, queues []openQueue, c *consumer
 	}
 	var shown []dashboard.Queue
 	for _, q := range queues {
-		entry := dashboard.Queue{Name: q.Name, Admin: q.driver, Producer: producer.New(q.driver, a.producerOptions(q))}
-		if a.deletesPayloads(q) {
-			entry.DeletePayloads = a.config.Consumer.Payloads
-		}
-		shown = append(shown, entry)
+		shown = append(shown, dashboard.Queue{Name: q.Name, Admin: q.driver, Producer: producer.New(q.driver, a.producerOptions(q))})
 	}
 	names := a.jobs.Names()
 	for _, j := range a.config.Jobs {

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/time/rate"
 
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/daemon/internal/display"
-	"github.com/millrace/millrace/internal/core/orphan"
 	"github.com/millrace/millrace/internal/core/units"
+	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -26,8 +26,8 @@ var classes = []string{
 func (a *app) deadCommand() *cobra.Command {
 	return group("dead", "List, redrive or delete dead letters",
 		a.deadListCommand(),
-		a.deadChangeCommand(deadChange{queue.Revive, "redrive", "redrove", "Put dead letters back on the queue, with a fresh failure budget"}),
-		a.deadChangeCommand(deadChange{queue.Discard, "purge", "purged", "Delete dead letters"}))
+		a.deadChangeCommand(deadChange{(*admin.Client).Redrive, false, "redrive", "redrove", "Put dead letters back on the queue, with a fresh failure budget"}),
+		a.deadChangeCommand(deadChange{(*admin.Client).PurgeDead, true, "purge", "purged", "Delete dead letters"}))
 }
 
 // addDeadFilter adds the flags that select dead letters, and returns what reads them.
@@ -75,15 +75,13 @@ func (a *app) deadListCommand() *cobra.Command {
 			defer release()
 			out := display.NewListing[deadRow](a.stdout, asJSON, "ID", "JOB", "CLASS", "FAILURES", "TIME", "REASON")
 			var shown uint
-			_, err := q.driver.WalkDead(abort, filter(ids), func(d queue.DeadLetter) queue.Fate {
-				body, name := showBody(d.Body)
-				name = cmp.Or(d.Job, name)
+			err := q.admin.ListDead(abort, filter(ids), func(d queue.DeadLetter) bool {
+				body, content := q.show(&d.Message)
+				name := cmp.Or(d.Job, content.Job)
 				working := out.Add(deadRow{d.ID, name, d.Class, d.Reason, d.Failures, d.Time.UTC(), body},
 					d.ID, name, string(d.Class), strconv.Itoa(d.Failures), showTime(d.Time), abridge(d.Reason))
-				if shown++; shown == limit || !working || stop.Err() != nil {
-					return queue.Stop
-				}
-				return queue.Keep
+				shown++
+				return shown != limit && working && stop.Err() == nil
 			})
 			return cmp.Or(out.Close(), err, context.Cause(stop))
 		})
@@ -106,7 +104,8 @@ func abridge(reason string) string {
 
 // deadChange is how redrive and purge differ.
 type deadChange struct {
-	fate              queue.Fate
+	apply             func(*admin.Client, context.Context, queue.DeadFilter, *admin.DeadOptions) (admin.DeadResult, error)
+	deletes           bool
 	verb, past, short string
 }
 
@@ -120,20 +119,17 @@ func (a *app) deadChangeCommand(change deadChange) *cobra.Command {
 		if narrowed := len(ids) > 0 || f.Job != "" || f.Class != "" || !f.Before.IsZero(); narrowed == all {
 			return usagef("say which dead letters: IDs, --job, --class and --older-than, or else --all alone")
 		}
-		limiter := rate.NewLimiter(rate.Inf, 1)
+		var rate float64
 		if pace.value != nil && !dryRun {
-			limiter = rate.NewLimiter(rate.Limit(*pace.value), 1)
+			rate = *pace.value
 		}
-		if change.fate == queue.Discard && !dryRun {
+		if change.deletes && !dryRun {
 			if err := a.openStoreToTidy(ctx); err != nil {
 				return err
 			}
 		}
 		return a.withQueue(ctx, func(q openQueue) error {
-			if dryRun {
-				return a.changeDead(ctx, q, f, deadChange{fate: queue.Keep, past: "would " + change.verb}, limiter)
-			}
-			if change.fate == queue.Discard && !yes {
+			if change.deletes && !yes && !dryRun {
 				which := "the matching dead letters"
 				if all {
 					which = "every dead letter"
@@ -142,7 +138,7 @@ func (a *app) deadChangeCommand(change deadChange) *cobra.Command {
 					return err
 				}
 			}
-			return a.changeDead(ctx, q, f, change, limiter)
+			return a.changeDead(ctx, q, f, change, rate, dryRun)
 		})
 	})
 	filter = addDeadFilter(cmd)
@@ -150,37 +146,42 @@ func (a *app) deadChangeCommand(change deadChange) *cobra.Command {
 	cmd.Flags().BoolVar(&all, "all", false, "every dead letter")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "count them, and change nothing")
 	addYesFlag(cmd, &yes)
-	if change.fate == queue.Discard {
+	if change.deletes {
 		return needing(cmd, queueKeys, storeKeys)
 	}
 	return needing(cmd, queueKeys)
 }
 
-func (a *app) changeDead(ctx context.Context, q openQueue, filter queue.DeadFilter, change deadChange, limiter *rate.Limiter) error {
+func (a *app) changeDead(ctx context.Context, q openQueue, filter queue.DeadFilter, change deadChange, rate float64, dryRun bool) error {
 	stop, abort, release := onSignals(ctx)
 	defer release()
+	if dryRun {
+		change.past = "would " + change.verb
+	}
 	progress := display.StartProgress(a.stderr, change.past+" %d dead letters so far")
 	matched, found := 0, map[string]bool{}
-	discarded := &orphan.List{Payloads: a.config.Consumer.Payloads}
-	n, err := q.driver.WalkDead(abort, filter, func(d queue.DeadLetter) queue.Fate {
-		if limiter.Wait(stop) != nil {
-			return queue.Stop
-		}
+	result, err := change.apply(q.admin, abort, filter, &admin.DeadOptions{Rate: rate, Stop: stop.Done(), Confirm: func(d queue.DeadLetter) bool {
 		if matched++; len(filter.IDs) > 0 {
 			found[d.ID] = true
 		}
-		if change.fate == queue.Discard {
-			discarded.Add(&d.Message)
-		}
 		progress.Add(1)
-		return change.fate
-	})
+		return !dryRun
+	}})
 	progress.Stop()
-	if change.fate == queue.Keep {
-		n = matched
+	if dryRun {
+		result.Letters = matched
 	}
-	fmt.Fprintln(a.stdout, change.past, display.Count(n, "dead letter"))
-	if err = cmp.Or(err, a.deleteOrphans(abort, q, discarded, discarded.AllGone(n, err)), context.Cause(stop)); err != nil {
+	a.report("%s %s", change.past, display.Count(result.Letters, "dead letter"))
+	switch kept := display.Count(result.PayloadsKept, "payload"); {
+	case result.PayloadsDeleted > 0:
+		a.report("deleted %s", display.Count(result.PayloadsDeleted, "payload"))
+	case result.PayloadsKept == 0:
+	case err != nil || result.Letters != matched || q.driver.Payloads().Cleanup == payload.DeleteNever:
+		a.report("kept %s", kept)
+	default:
+		a.report("kept %s that a topic's other subscribers may need; if there are none, set cleanup: always under payloads", kept)
+	}
+	if err = cmp.Or(err, context.Cause(stop)); err != nil {
 		return err
 	}
 	if missing := slices.DeleteFunc(slices.Clone(filter.IDs), func(id string) bool { return found[id] }); len(missing) > 0 {

@@ -11,22 +11,21 @@ import (
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
 	"github.com/millrace/millrace/queue"
-	"github.com/millrace/millrace/queue/sqlite"
 )
 
 func (a *app) jobCommand() *cobra.Command {
 	var asJSON bool
-	show := a.oneJobCommand("show ID", "Show a job that has not yet succeeded", func(ctx context.Context, q *sqlite.Queue, id string) error {
-		j, err := q.Lookup(ctx, id)
+	show := a.oneJobCommand("show ID", "Show a job that has not yet succeeded", func(ctx context.Context, q openQueue, id string) error {
+		j, err := q.admin.Lookup(ctx, id)
 		if err != nil {
 			return err
 		}
-		return a.showJob(&j, asJSON)
+		return a.showJob(q, &j, asJSON)
 	})
 	show.Flags().BoolVar(&asJSON, "json", false, "print a JSON object, with headers and the whole body")
 	needing(show, queueKeys, []string{"payloads"}) // to know which header holds a link
-	cancel := a.oneJobCommand("cancel ID", "Delete a job that is ready or delayed", func(ctx context.Context, q *sqlite.Queue, id string) error {
-		if err := q.Cancel(ctx, id); err != nil {
+	cancel := a.oneJobCommand("cancel ID", "Delete a job that is ready or delayed", func(ctx context.Context, q openQueue, id string) error {
+		if err := q.admin.Cancel(ctx, id); err != nil {
 			return err
 		}
 		a.report("cancelled %s", id)
@@ -35,12 +34,12 @@ func (a *app) jobCommand() *cobra.Command {
 	return group("job", "Look up or cancel one job, on SQLite", show, cancel)
 }
 
-func (a *app) oneJobCommand(use, short string, run func(ctx context.Context, q *sqlite.Queue, id string) error) *cobra.Command {
+func (a *app) oneJobCommand(use, short string, run func(ctx context.Context, q openQueue, id string) error) *cobra.Command {
 	cmd := a.command(use, short, func(ctx context.Context, args []string) error {
-		if first := a.config.Queues[0]; len(a.config.Queues) == 1 && !first.Address.IsSQLite() {
+		if first := a.config.Queues[0]; len(a.config.Queues) == 1 && !first.Address.CanFind() {
 			return usagef("only SQLite can find a job by its ID%s", otherWaysToLook(first))
 		}
-		return a.withQueue(ctx, func(q openQueue) error { return run(ctx, q.driver.Queue.(*sqlite.Queue), args[0]) })
+		return a.withQueue(ctx, func(q openQueue) error { return run(ctx, q, args[0]) })
 	})
 	cmd.Args = cobra.ExactArgs(1)
 	return needing(cmd, queueKeys)
@@ -66,9 +65,9 @@ type jobRow struct {
 	Died    time.Time         `json:"died,omitzero"`
 }
 
-func (a *app) showJob(j *queue.Job, asJSON bool) error {
-	row := jobRow{newPeekRow(&j.Message), j.Status, a.config.Consumer.Payloads.Redact(j.Headers), j.Cause.Class, j.Cause.Reason, j.Died.UTC()}
-	row.Job = cmp.Or(j.Cause.Job, row.Job)
+func (a *app) showJob(q openQueue, j *queue.Job, asJSON bool) error {
+	body, content := q.show(&j.Message)
+	row := jobRow{newPeekRow(&j.Message, body, cmp.Or(j.Cause.Job, content.Job)), j.Status, content.Headers, j.Cause.Class, j.Cause.Reason, j.Died.UTC()}
 	out := display.NewListing[jobRow](a.stdout, asJSON, "ID", "JOB", "STATUS", "FAILURES", "DUE", "BODY", "REASON")
 	out.Add(row, row.ID, row.Job, string(row.Status), strconv.Itoa(row.Failures), showTime(row.Due), row.Text, abridge(row.Reason))
 	return out.Close()

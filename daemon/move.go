@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
-	"github.com/millrace/millrace/daemon/internal/move"
 )
 
 func (a *app) moveCommand() *cobra.Command {
@@ -48,12 +47,9 @@ func (a *app) move(ctx context.Context, from, to config.Queue, follow bool) erro
 			return err
 		}
 		for i, q := range queues {
-			queues[i].driver = a.withSettings(q.driver, q.Queue)
+			queues[i] = a.withSettings(q.driver, q.Queue)
 		}
-		options := move.Options{
-			Follow: follow, Lease: cmp.Or(a.config.Consumer.Lease, 30*time.Second), Logger: a.log,
-			Payloads: queues[1].driver.Payloads(), State: queues[0].driver.BorrowedState(),
-		}
+		options := &admin.MoveOptions{Follow: follow, Lease: a.config.Consumer.Lease}
 		done := func() {}
 		if follow {
 			a.log.Info("following", "from", from.Name, "to", to.Name)
@@ -61,7 +57,7 @@ func (a *app) move(ctx context.Context, from, to config.Queue, follow bool) erro
 			progress := display.StartProgress(a.stderr, "moved %d jobs so far")
 			options.Moved, done = progress.Add, progress.Stop
 		}
-		result, err := move.Run(ctx, queues[0].driver, queues[1].driver, options)
+		result, err := queues[0].admin.Move(ctx, queues[1].driver, options)
 		done()
 		fmt.Fprintln(a.stdout, "moved", display.Count(result.Moved, "job"))
 		if result.Expired > 0 {
@@ -85,7 +81,7 @@ func (a *app) reportLeft(ctx context.Context, q openQueue, refused int, stoppedE
 	if stoppedEarly {
 		unreached, whyWaiting = "the other jobs", "move again to go on"
 	}
-	c, err := q.driver.Counts(ctx)
+	c, err := q.admin.Counts(ctx)
 	switch {
 	case err != nil:
 		a.report("%s, if any, were left; counting them failed: %v", unreached, err)

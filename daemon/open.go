@@ -7,8 +7,10 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
+	"github.com/millrace/millrace/internal/core/outage"
 	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/queue"
 )
@@ -17,11 +19,12 @@ import (
 type openQueue struct {
 	config.Queue
 	driver *millrace.Queue
+	admin  *admin.Client
 }
 
 // count is [display.Count] for one of q's figures, which on a cloud queue are estimates.
 func (q *openQueue) count(n int, noun string) string {
-	if q.Address.IsSQLite() {
+	if _, exact := queue.TransactorOf(q.driver); exact {
 		return display.Count(n, noun)
 	}
 	return "about " + display.Count(n, noun)
@@ -42,17 +45,20 @@ func (a *app) openQueue(ctx context.Context, q config.Queue) (openQueue, error) 
 	if err != nil {
 		return openQueue{Queue: q}, err
 	}
-	return openQueue{q, a.withSettings(driver, q)}, nil
+	return a.withSettings(driver, q), nil
 }
 
 // withSettings gives a driver the payload options, and q's part of the state if the store is open.
 // Every component takes them from the result.
-func (a *app) withSettings(driver queue.Queue, q config.Queue) *millrace.Queue {
+func (a *app) withSettings(driver queue.Queue, q config.Queue) openQueue {
 	options := millrace.Options{Payloads: a.config.Consumer.Payloads}
 	if a.store != nil {
 		options.State = a.store.State(q.Address.Name())
 	}
-	return millrace.With(driver, &options)
+	with := millrace.With(driver, &options)
+	client := admin.New(with)
+	client.Logger = a.log
+	return openQueue{q, with, client}
 }
 
 // withQueues opens the queues for as long as use runs.
@@ -72,17 +78,19 @@ func (a *app) withQueues(ctx context.Context, queues []config.Queue, use func([]
 // waitForQueues is withQueues for a command that a signal ends in good order. If it is patient,
 // it waits for a queue that is down, and tells failed, if set, of each failure.
 func (a *app) waitForQueues(ctx context.Context, queues []config.Queue, patient bool, failed func(error), use func([]openQueue) error) error {
+	outages := outage.Log{Logger: a.log}
 	for waits := retry.Backoff(); ; {
 		opened := false
 		err := a.withQueues(ctx, queues, func(queues []openQueue) error {
 			opened = true
+			outages.Report("the queue", "opening", nil)
 			return use(queues)
 		})
 		if opened || !patient || queue.IsPermanent(err) && ctx.Err() == nil {
 			return err
 		}
 		if ctx.Err() == nil {
-			a.log.Warn("the queue is failing", "while", "opening", "error", err)
+			outages.Report("the queue", "opening", err)
 		}
 		if failed != nil {
 			failed(err)

@@ -8,7 +8,7 @@ import (
 	"github.com/millrace/millrace/daemon/internal/backend"
 	"github.com/millrace/millrace/daemon/internal/config"
 	"github.com/millrace/millrace/daemon/internal/display"
-	"github.com/millrace/millrace/daemon/internal/probe"
+	"github.com/millrace/millrace/internal/core/probe"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"
 )
@@ -44,12 +44,12 @@ func (p *prober) probe(ctx, removal context.Context, live config.Queue) {
 	p.show(probe.Create, err)
 	if err == nil {
 		defer func() { p.show(probe.Remove, p.scratch.Remove(removal, q)) }()
-		for step, err := range probe.Queue(ctx, q) {
+		for step, err := range probe.Queue(ctx, q, q) {
 			p.show(step, err)
 		}
 	}
-	switch store, nowhere := state.For(p.withSettings(q, live), nil); {
-	case ctx.Err() != nil || err != nil && p.scratch.IsSQLite():
+	switch store, nowhere := state.For(p.withSettings(q, live).driver, nil); {
+	case ctx.Err() != nil || err != nil && p.scratch.HoldsState():
 		p.show(probe.Swap, probe.ErrSkipped)
 	case nowhere != nil:
 		p.show(probe.Swap, fmt.Errorf("%w, as there is no store yet", probe.ErrSkipped))

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/daemon/internal/display"
-	"github.com/millrace/millrace/producer"
 )
 
 func (a *app) purgeCommand() *cobra.Command {
@@ -34,27 +34,21 @@ func (a *app) purgeCommand() *cobra.Command {
 
 func (a *app) purge(ctx context.Context, q openQueue) error {
 	before := countJobs(ctx, q)
-	if err := q.driver.Purge(ctx); err != nil {
+	err := q.admin.Purge(ctx)
+	if err != nil && !errors.Is(err, admin.ErrFreeingKeys) {
 		return fmt.Errorf("%w; %s had %s, and now has %s", err, q.Name, before, countJobs(ctx, q))
 	}
 	a.report("purged %s from %s", before, q.Name)
-	if a.store == nil {
-		return nil
+	if a.store != nil {
+		a.report("the payloads of purged jobs stay in %s", a.config.Store)
 	}
-	a.report("the payloads of purged jobs stay in %s", a.config.Store)
-	if q.Address.IsSQLite() {
-		return nil
-	}
-	if err := producer.New(q.driver, a.producerOptions(q)).FreeUniqueKeys(ctx); err != nil {
-		return fmt.Errorf("freeing unique keys: %w", err)
-	}
-	return nil
+	return err
 }
 
 // countJobs says how many jobs q holds, dead letters aside. A credential that may purge need not
 // be able to count, so a failure only makes the number unknown.
 func countJobs(ctx context.Context, q openQueue) string {
-	c, err := q.driver.Counts(ctx)
+	c, err := q.admin.Counts(ctx)
 	if err != nil || c.Ready == nil {
 		return "an unknown number of jobs"
 	}

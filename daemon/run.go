@@ -104,7 +104,7 @@ func (a *app) withMonitor(ctx context.Context, queues []config.Queue, patient bo
 	notReady := func(err error) { m.SetReady(func() error { return err }) }
 	return a.waitForQueues(ctx, queues, patient, notReady, func(all []openQueue) error {
 		for _, q := range a.consumed(all) {
-			m.Metrics.MustRegister(monitor.NewDepth(q.Name, q.driver))
+			m.Metrics.MustRegister(monitor.NewDepth(q.Name, q.admin))
 		}
 		return use(all, m)
 	})

@@ -26,12 +26,12 @@ func (a *app) checkSchedules(ctx context.Context, q openQueue) error {
 	if len(a.config.Schedules) == 0 {
 		return nil
 	}
-	if !q.Address.IsSQLite() && a.config.Store == nil {
+	if !q.Address.HoldsState() && a.config.Store == nil {
 		return explainNowhere(state.ErrNowhere, "schedules", q)
 	}
 	if q.driver == nil || q.driver.BorrowedState() == nil {
 		// The queue or the store is not there yet, so its state is that of any new queue.
-		q.driver = a.withSettings(memory.New(), q.Queue)
+		q = a.withSettings(memory.New(), q.Queue)
 		defer q.driver.Close()
 	}
 	s, err := a.scheduler([]openQueue{q})

@@ -22,7 +22,7 @@ func (a *app) statsCommand() *cobra.Command {
 		return a.withQueues(ctx, existing(a.config.Queues...), func(queues []openQueue) error {
 			out := display.NewListing[statsRow](a.stdout, asJSON, "QUEUE", "READY", "DELAYED", "RUNNING", "DEAD")
 			for _, q := range queues {
-				c, err := q.driver.Counts(ctx)
+				c, err := q.admin.Counts(ctx)
 				if err != nil {
 					return err
 				}

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/internal/core/wire"
-	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -18,8 +18,8 @@ type letter struct {
 	body body
 }
 
-func newLetter(d queue.DeadLetter) *letter {
-	shown := showBody(d.Body)
+func newLetter(a *admin.Client, d queue.DeadLetter) *letter {
+	shown := showBody(a, &d.Message)
 	d.Body = nil
 	return &letter{d, shown}
 }
@@ -36,19 +36,19 @@ type body struct {
 	Redacted bool   `json:"redacted"`
 }
 
-func showBody(raw []byte) body {
+func showBody(a *admin.Client, m *queue.Message) body {
+	raw := m.Body
 	b := body{Form: "none", Bytes: len(raw)}
 	var text string
-	var decoded []byte
+	var content admin.Content
 	if len(raw) <= 2*maxShown { // room for base64
-		decoded, _ = wire.Decode(raw, maxShown) // what does not decode is shown as it is
+		content = a.Show(m, maxShown)
 	}
 	switch {
-	case decoded != nil:
-		b.Form, text = "text", string(decoded)
-		if descriptor, err := job.Parse(decoded); err == nil {
-			b.Form, b.Job, text = "properties", hideSecrets(descriptor.Job), string(descriptor.Properties)
-		}
+	case content.Job != "":
+		b.Form, b.Job, text = "properties", hideSecrets(content.Job), string(content.Properties)
+	case content.Text != nil:
+		b.Form, text = "text", string(content.Text)
 	case len(raw) > maxShown && wire.Plain(raw):
 		b.Form, text = "start", strings.ToValidUTF8(string(raw[:maxShown]), "")
 	case len(raw) <= maxShown && utf8.Valid(raw):

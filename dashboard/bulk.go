@@ -9,11 +9,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace/millrace/internal/core/orphan"
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/queue"
 )
 
-var fates = map[string]queue.Fate{"redrive": queue.Revive, "delete": queue.Discard}
+// action is what a bulk action does to the letters.
+type action func(*admin.Client, context.Context, queue.DeadFilter, *admin.DeadOptions) (admin.DeadResult, error)
+
+var actions = map[string]action{"redrive": (*admin.Client).Redrive, "delete": (*admin.Client).PurgeDead}
 
 // bulkForm asks to redrive or delete either the listed letters, or all that match the group and
 // the search and were set aside before a time.
@@ -45,6 +48,8 @@ type progress struct {
 type bulkSlot struct {
 	mu     sync.Mutex
 	latest progress
+	// halt ends the action at its next letter, so that the changes under way are finished and counted.
+	halt func()
 }
 
 func (b *bulkSlot) read() *progress {
@@ -65,7 +70,7 @@ func (d *Dashboard) startBulk(r *http.Request) (*progress, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, ok := fates[form.Action]; !ok || (len(form.Letters) == 0) == form.Before.IsZero() {
+	if actions[form.Action] == nil || (len(form.Letters) == 0) == form.Before.IsZero() {
 		return nil, refuse(http.StatusBadRequest, "ask to redrive or delete, and give either the letters or a time")
 	}
 	cause, err := s.cause(r.Context(), form.Group)
@@ -73,8 +78,8 @@ func (d *Dashboard) startBulk(r *http.Request) (*progress, error) {
 		return nil, err
 	}
 	log := d.options.Logger.With("queue", s.Name, "action", form.Action, "client", r.RemoteAddr)
-	done, err := s.bulk.begin(d.tasks, &form, func(ctx context.Context) {
-		count, err := s.mend(ctx, &form, cause)
+	done, err := s.bulk.begin(d.tasks, &form, func(ctx context.Context, halted <-chan struct{}) {
+		count, err := s.change(ctx, &form, cause, halted)
 		if errors.Is(err, errPanic) {
 			err = fmt.Errorf("%w (more letters may have been changed than were counted)", err)
 		}
@@ -99,7 +104,8 @@ func (d *Dashboard) stopBulk(r *http.Request) (*progress, error) {
 	return s.bulk.read(), nil
 }
 
-func (s *source) mend(ctx context.Context, form *bulkForm, cause *queue.Cause) (int, error) {
+// change redrives or deletes the letters that the form chooses.
+func (s *source) change(ctx context.Context, form *bulkForm, cause *queue.Cause, halted <-chan struct{}) (int, error) {
 	hint := queue.DeadFilter{Job: form.Job, Class: form.Class, Before: form.Before}
 	if cause != nil {
 		hint.Job, hint.Class, hint.Reason = cause.Job, cause.Class, cause.Reason
@@ -109,43 +115,33 @@ func (s *source) mend(ctx context.Context, form *bulkForm, cause *queue.Cause) (
 		hint.IDs, wanted[key] = append(hint.IDs, key.ID), true
 	}
 	listed, matches := len(wanted) > 0, form.matcher()
-	return s.walkAndTidy(ctx, hint, func(d queue.DeadLetter) queue.Fate {
-		chosen := matches(d.Cause) && (cause == nil || *cause == d.Cause)
-		if !listed {
-			return s.bulk.decide(chosen && d.Time.Before(form.Before))
+	confirm := func(d queue.DeadLetter) bool {
+		chosen := d.Time.Before(form.Before)
+		if listed {
+			key := keyOf(&d)
+			chosen = wanted[key]
+			if delete(wanted, key); len(wanted) == 0 {
+				s.bulk.halt()
+			}
 		}
-		if len(wanted) == 0 {
-			return queue.Stop
+		if chosen = chosen && matches(d.Cause) && (cause == nil || *cause == d.Cause); chosen {
+			s.bulk.advance()
 		}
-		key := keyOf(&d)
-		defer delete(wanted, key)
-		return s.bulk.decide(chosen && wanted[key])
-	})
-}
-
-// walkAndTidy walks the dead letters, and then deletes the payloads of those that it discarded.
-func (s *source) walkAndTidy(ctx context.Context, hint queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate) (int, error) {
-	orphans := orphan.List{Payloads: s.DeletePayloads}
-	count, err := s.dead.walk(ctx, hint, func(d queue.DeadLetter) queue.Fate {
-		fate := visit(d)
-		if fate == queue.Discard {
-			orphans.Add(&d.Message)
-		}
-		return fate
-	})
-	if orphans.AllGone(count, err) {
-		err = orphans.Delete(ctx)
+		return chosen
 	}
-	return count, err
+	result, err := s.dead.change(ctx, actions[form.Action], hint, admin.DeadOptions{Confirm: confirm, Stop: halted})
+	return result.Letters, err
 }
 
-func (b *bulkSlot) begin(t *tasks, form *bulkForm, work func(context.Context)) (<-chan struct{}, error) {
+func (b *bulkSlot) begin(t *tasks, form *bulkForm, work func(ctx context.Context, halted <-chan struct{})) (<-chan struct{}, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.latest.Running {
 		return nil, refuse(http.StatusConflict, "a %s is under way on this queue: wait for it, or stop it", b.latest.Action)
 	}
-	done := t.start(work)
+	halted := make(chan struct{})
+	b.halt = sync.OnceFunc(func() { close(halted) })
+	done := t.start(func(ctx context.Context) { work(ctx, halted) })
 	if done == nil {
 		return nil, errClosed
 	}
@@ -153,18 +149,10 @@ func (b *bulkSlot) begin(t *tasks, form *bulkForm, work func(context.Context)) (
 	return done, nil
 }
 
-// decide ends a stopped walk from inside, so that moves under way are finished and counted.
-func (b *bulkSlot) decide(chosen bool) queue.Fate {
+func (b *bulkSlot) advance() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch {
-	case b.latest.Stopped:
-		return queue.Stop
-	case !chosen:
-		return queue.Keep
-	}
 	b.latest.Done++
-	return fates[b.latest.Action]
 }
 
 func (b *bulkSlot) stop(id string) {
@@ -172,6 +160,7 @@ func (b *bulkSlot) stop(id string) {
 	defer b.mu.Unlock()
 	if b.latest.Running && b.latest.ID == id {
 		b.latest.Stopped = true
+		b.halt()
 	}
 }
 

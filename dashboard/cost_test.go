@@ -64,10 +64,10 @@ func TestLooksAreBoundedAndShared(t *testing.T) {
 		list := get[letterList](t, d, "/letters?queue=q")
 		assert.Equal(t, coverage{list.AsOf, sampleLimit, sampleLimit, true}, list.coverage)
 		before := q.visits.Load()
-		assert.Equal(t, 1, mend(t, d, bulkForm{Action: "delete", Letters: []letterKey{list.Letters[0].Key}}).Done)
+		assert.Equal(t, 1, runBulk(t, d, bulkForm{Action: "delete", Letters: []letterKey{list.Letters[0].Key}}).Done)
 		assert.Equal(t, sampleLimit-1, get[letterList](t, d, "/letters?queue=q").Total)
 		assert.LessOrEqual(t, q.visits.Load()-before, int64(sampleLimit+1), "the walk ends at the letter, and the list is kept")
-		assert.Equal(t, 3*sampleLimit-1, mend(t, d, bulkForm{Action: "delete", Before: list.AsOf}).Done, "all means all")
+		assert.Equal(t, 3*sampleLimit-1, runBulk(t, d, bulkForm{Action: "delete", Before: list.AsOf}).Done, "all means all")
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -24,15 +25,15 @@ const (
 	chartSpan = 5 * time.Minute
 )
 
-// counter shares one queue's counts among all who are looking.
+// counter paces the counting of one queue, and keeps its history for the charts.
 type counter struct {
 	least time.Duration
 	rest  int
 
 	mu       sync.Mutex
 	counting <-chan struct{}
-	due      time.Time
-	changes  int
+	interval time.Duration // for which the latest count is reused
+	outdated bool          // the dashboard has changed the queue since
 	history  []depth
 	err      error
 }
@@ -45,36 +46,35 @@ type depth struct {
 	Next int64 `json:"next"`
 }
 
-// refresh starts a count if one is due, and returns a channel that closes when it ends, or nil.
-func (c *counter) refresh(t *tasks, q queue.Admin) <-chan struct{} {
+// refresh asks for recent counts in the background. It returns a channel that closes when they have
+// come, or nil if another request is asking.
+func (c *counter) refresh(t *tasks, a *admin.Client) <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.counting != nil || time.Now().Before(c.due) {
+	if c.counting != nil {
 		return nil
 	}
-	changes := c.changes
-	c.counting = t.start(func(ctx context.Context) { c.count(ctx, q, changes) })
+	maxAge := c.interval
+	if c.outdated {
+		maxAge, c.outdated = 0, false
+	}
+	c.counting = t.start(func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, readTimeout)
+		defer cancel()
+		c.note(a.RecentCounts(ctx, maxAge))
+	})
 	return c.counting
 }
 
-func (c *counter) count(ctx context.Context, q queue.Admin, changes int) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	start := time.Now()
-	counts, err := q.Counts(ctx)
-	now := time.Now()
-
+func (c *counter) note(counts admin.Snapshot, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.counting, c.err = nil, err
-	interval := min(max(c.least, now.Sub(start)*time.Duration(c.rest)), maxInterval)
-	if changes == c.changes {
-		c.due = now.Add(interval)
-	}
+	c.interval = min(max(c.least, counts.Took*time.Duration(c.rest)), maxInterval)
 	if err == nil {
-		oldest := now.Add(-chartSpan - interval).UnixMilli()
-		c.history = slices.DeleteFunc(c.history, func(d depth) bool { return d.At < oldest })
-		c.history = append(c.history, depth{counts, now.UnixMilli(), interval.Milliseconds()})
+		at, oldest := counts.At.UnixMilli(), counts.At.Add(-chartSpan-c.interval).UnixMilli()
+		c.history = slices.DeleteFunc(c.history, func(d depth) bool { return d.At < oldest || d.At == at })
+		c.history = append(c.history, depth{counts.Counts, at, c.interval.Milliseconds()})
 	}
 }
 
@@ -82,8 +82,7 @@ func (c *counter) count(ctx context.Context, q queue.Admin, changes int) {
 func (c *counter) changed() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.due = time.Time{}
-	c.changes++
+	c.outdated = true
 }
 
 func (c *counter) read() ([]depth, error) {

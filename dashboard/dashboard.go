@@ -1,4 +1,4 @@
-// Package dashboard shows queues in a browser, and lets an operator mend their dead letters.
+// Package dashboard shows queues in a browser, and lets an operator redrive or delete their dead letters.
 //
 //	d, err := dashboard.New([]dashboard.Queue{{Name: "jobs", Admin: q}}, &dashboard.Options{Consumer: c})
 //	defer d.Close()
@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/consumer"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/producer"
@@ -28,12 +29,12 @@ import (
 type Queue struct {
 	// Name labels it, and differs from the others' names. The default is "default".
 	Name string
-	// Admin is the driver.
+	// Admin is the driver, or a queue from millrace.With, whose payload options the dashboard then uses.
 	Admin queue.Admin
 	// Producer, if set, enqueues the jobs of the form.
 	Producer *producer.Producer
-	// DeletePayloads, if set, deletes the stored payloads of the dead letters that are deleted,
-	// whatever its Cleanup. Leave it nil where a topic's other subscribers may need them.
+	// DeletePayloads, if set, overrides the queue's payload options, and deletes the stored payloads of
+	// deleted dead letters whatever its Cleanup. Leave it nil where a topic's other subscribers may need them.
 	DeletePayloads *payload.Options
 }
 
@@ -73,6 +74,7 @@ type Dashboard struct {
 // source is a queue with what the dashboard keeps about it.
 type source struct {
 	Queue
+	admin   *admin.Client
 	counter counter
 	dead    deadLetters
 	causes  causeKeys
@@ -101,13 +103,14 @@ func New(queues []Queue, options *Options) (*Dashboard, error) {
 		if _, err := d.source(q.Name); err == nil {
 			return nil, fmt.Errorf("the dashboard has two queues named %q: give each its own name", q.Name)
 		}
-		s := &source{Queue: q}
-		s.Admin = guardedAdmin{q.Admin, o.Logger.With("queue", q.Name)}
-		if index, ok := queue.As[deadIndex](q.Admin); ok {
-			s.dead = indexed{index, s.Admin}
+		log := o.Logger.With("queue", q.Name)
+		s := &source{Queue: q, admin: admin.New(guardedAdmin{q.Admin, q.DeletePayloads, log})}
+		s.admin.Logger = log
+		if index, ok := queue.As[queue.DeadIndex](q.Admin); ok {
+			s.dead = indexed{index, s.admin}
 			s.counter.least, s.counter.rest = localInterval, restFactor*len(queues)
 		} else {
-			s.dead = &sampled{admin: s.Admin, tasks: d.tasks}
+			s.dead = &sampled{admin: s.admin, tasks: d.tasks}
 			s.counter.least, s.counter.rest = remoteInterval, restFactor
 		}
 		d.sources = append(d.sources, s)

@@ -6,25 +6,20 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/queue"
 )
-
-// deadIndex is a driver that can group and page its dead letters without taking them, as SQLite's can.
-type deadIndex interface {
-	DeadCauses(ctx context.Context, visit func(cause queue.Cause, letters int)) error
-	DeadPage(ctx context.Context, filter queue.DeadFilter, exactly *queue.Cause, offset, limit int) (page []queue.DeadLetter, total int, err error)
-}
 
 // deadLetters is how the dashboard reaches one queue's dead letters: [indexed] or [sampled].
 type deadLetters interface {
 	// look returns what can be seen of them. again asks for a view that is not cached.
 	look(ctx context.Context, again bool) (deadView, coverage, error)
-	// walk is [queue.Admin.WalkDead], but may show visit letters that the hint rules out.
-	walk(ctx context.Context, hint queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate) (int, error)
+	// change applies an action, but may ask Confirm about letters that the hint rules out.
+	change(ctx context.Context, do action, hint queue.DeadFilter, options admin.DeadOptions) (admin.DeadResult, error)
 }
 
 type deadView interface {
-	deadIndex
+	queue.DeadIndex
 	// find returns nil if the letter is not there.
 	find(ctx context.Context, key letterKey) (*letter, error)
 }
@@ -64,26 +59,24 @@ func (d *Dashboard) look(r *http.Request) (*source, deadView, coverage, error) {
 
 // indexed reads a driver's own index afresh for each request.
 type indexed struct {
-	deadIndex
-	admin queue.Admin
+	queue.DeadIndex
+	admin *admin.Client
 }
 
 func (x indexed) look(context.Context, bool) (deadView, coverage, error) {
 	return x, coverage{AsOf: time.Now()}, nil
 }
 
-func (x indexed) walk(ctx context.Context, hint queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate) (int, error) {
-	return x.admin.WalkDead(ctx, hint, visit)
+func (x indexed) change(ctx context.Context, do action, hint queue.DeadFilter, options admin.DeadOptions) (admin.DeadResult, error) {
+	return do(x.admin, ctx, hint, &options)
 }
 
-func (x indexed) find(ctx context.Context, key letterKey) (*letter, error) {
-	for d, err := range queue.ListDead(ctx, x.admin, queue.DeadFilter{IDs: []string{key.ID}}) {
-		if err != nil {
-			return nil, err
-		}
+func (x indexed) find(ctx context.Context, key letterKey) (found *letter, err error) {
+	err = x.admin.ListDead(ctx, queue.DeadFilter{IDs: []string{key.ID}}, func(d queue.DeadLetter) bool {
 		if keyOf(&d) == key {
-			return newLetter(d), nil
+			found = newLetter(x.admin, d)
 		}
-	}
-	return nil, nil
+		return found == nil
+	})
+	return found, err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/memory"
 )
@@ -82,7 +83,7 @@ func TestNoAnswerHoldsAQuery(t *testing.T) {
 		assert.Zero(t, get[groupList](t, d, "/groups?queue=q&text=secre").Letters)
 		group := get[groupList](t, d, "/groups?queue=q&text="+url.QueryEscape(`c/b?…": timeout`)).Groups[0]
 
-		assert.Equal(t, 1, mend(t, d, bulkForm{Action: "redrive", Group: group.Key, Before: time.Now()}).Done)
+		assert.Equal(t, 1, runBulk(t, d, bulkForm{Action: "redrive", Group: group.Key, Before: time.Now()}).Done)
 		back, err := q.Peek(t.Context(), 1)
 		require.NoError(t, err)
 		assert.Equal(t, l.Body, back[0].Body)
@@ -111,7 +112,7 @@ func TestShowBody(t *testing.T) {
 		{long, "start", long[:maxShown]},
 		{zip(long), "none", ""},
 	} {
-		got := showBody([]byte(c.raw))
+		got := showBody(admin.New(memory.New()), &queue.Message{Body: []byte(c.raw)})
 		assert.Equal(t, []string{c.form, c.text}, []string{got.Form, got.Text})
 		assert.Equal(t, len(c.raw), got.Bytes)
 	}
@@ -129,16 +130,16 @@ func TestBulkTakesOnlyWhatWasChosen(t *testing.T) {
 
 		twins := get[letterList](t, d, "/letters?queue=q&id=one").Letters
 		require.Len(t, twins, 2)
-		assert.Equal(t, 1, mend(t, d, bulkForm{Action: "delete", Letters: []letterKey{twins[0].Key}}).Done)
+		assert.Equal(t, 1, runBulk(t, d, bulkForm{Action: "delete", Letters: []letterKey{twins[0].Key}}).Done)
 		assert.Equal(t, twins[1:], get[letterList](t, d, "/letters?queue=q&id=one").Letters)
 
 		nameless := groups.Groups[slices.IndexFunc(groups.Groups, func(g group) bool { return g.Job == "" })]
 		assert.Equal(t, 1, get[letterList](t, d, "/letters?queue=q&group="+nameless.Key).Total)
-		assert.Equal(t, 1, mend(t, d, bulkForm{Action: "delete", Group: nameless.Key, Before: groups.AsOf}).Done)
-		assert.Equal(t, 1, mend(t, d, bulkForm{Action: "delete", search: search{Text: "FULL"}, Before: groups.AsOf}).Done)
+		assert.Equal(t, 1, runBulk(t, d, bulkForm{Action: "delete", Group: nameless.Key, Before: groups.AsOf}).Done)
+		assert.Equal(t, 1, runBulk(t, d, bulkForm{Action: "delete", search: search{Text: "FULL"}, Before: groups.AsOf}).Done)
 
 		bury(t, q, failed("Mail", "nobody has seen this one"))
-		assert.Equal(t, 2, mend(t, d, bulkForm{Action: "redrive", Before: groups.AsOf}).Done)
+		assert.Equal(t, 2, runBulk(t, d, bulkForm{Action: "redrive", Before: groups.AsOf}).Done)
 		ready, dead := counts(t, q)
 		assert.Equal(t, [2]int{2, 1}, [2]int{ready, dead})
 

@@ -224,7 +224,8 @@ func TestBrowserStopsARedrive(t *testing.T) {
 	t.Parallel()
 	b, q := newBrowser(t), &watched{driver: memory.New()}
 	bury(t, q, distinct(sampleLimit+1)...)
-	b.visit(open(t, q, Options{}), "dead")
+	d := open(t, q, Options{})
+	b.visit(d, "dead")
 	b.see("Only the first 500 dead letters are listed, of about 501.")
 	resume := q.pauseAt(t, 7)
 	b.click("Redrive all")
@@ -233,7 +234,8 @@ func TestBrowserStopsARedrive(t *testing.T) {
 	b.see("Redriving: 7")
 	b.await(`document.activeElement === ` + control("Stop"))
 	b.press(kb.Enter)
-	b.see("Stopping")
+	b.see("Stopping") // which the page shows before the server has the request
+	require.Eventually(t, func() bool { return d.sources[0].bulk.read().Stopped }, eventually, time.Millisecond)
 	resume()
 	b.see("Stopped. Redrove 7 dead letters.", "493 dead letters in")
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"runtime/debug"
 
+	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -28,7 +29,24 @@ func guard[T any](log *slog.Logger, work func() (T, error)) (result T, err error
 // that call them end in order.
 type guardedAdmin struct {
 	queue.Admin
-	log *slog.Logger
+	deletePayloads *payload.Options
+	log            *slog.Logger
+}
+
+// Unwrap implements [queue.Wrapper]. It returns nil for a driver that is only a [queue.Admin].
+func (g guardedAdmin) Unwrap() queue.Queue {
+	q, _ := queue.As[queue.Queue](g.Admin)
+	return q
+}
+
+// Payloads implements [payload.Holder].
+func (g guardedAdmin) Payloads() *payload.Options {
+	if g.deletePayloads == nil {
+		return payload.For(g.Admin, nil)
+	}
+	always := *g.deletePayloads
+	always.Cleanup = payload.DeleteAlways
+	return &always
 }
 
 func (g guardedAdmin) Counts(ctx context.Context) (queue.Counts, error) {

@@ -146,8 +146,8 @@ func post[T any](t testing.TB, d *Dashboard, target string, form T) *httptest.Re
 	return serve(d, request("POST", target, string(body)))
 }
 
-// mend runs a bulk action to its end.
-func mend(t testing.TB, d *Dashboard, form bulkForm) progress {
+// runBulk runs a bulk action to its end.
+func runBulk(t testing.TB, d *Dashboard, form bulkForm) progress {
 	t.Helper()
 	form.Queue = "q"
 	result[progress](t, post(t, d, "/bulk", form))

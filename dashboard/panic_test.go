@@ -44,12 +44,12 @@ func (f *faulty) WalkDead(ctx context.Context, filter queue.DeadFilter, visit fu
 // faultyIndex is a faulty driver with an index of dead letters.
 type faultyIndex struct {
 	*faulty
-	deadIndex
+	queue.DeadIndex
 }
 
 func (f faultyIndex) DeadCauses(ctx context.Context, visit func(queue.Cause, int)) error {
 	f.strike()
-	return f.deadIndex.DeadCauses(ctx, visit)
+	return f.DeadIndex.DeadCauses(ctx, visit)
 }
 
 func TestADriversPanicIsShownAsAnError(t *testing.T) {
@@ -66,32 +66,32 @@ func TestADriversPanicIsShownAsAnError(t *testing.T) {
 			q.fault.Store(&fault)
 			assert.Contains(t, get[state](t, d, "/state").Queues[0].Error, want)
 			assert.Contains(t, serve(d, request("GET", "/groups?queue=q", "")).Body.String(), want)
-			assert.Contains(t, mend(t, d, bulkForm{Action: "delete", Before: time.Now()}).Error, want)
+			assert.Contains(t, runBulk(t, d, bulkForm{Action: "delete", Before: time.Now()}).Error, want)
 
 			q.fault.Store(nil)
 			time.Sleep(time.Minute)
 			assert.Empty(t, get[state](t, d, "/state").Queues[0].Error)
 			assert.Equal(t, 2, get[groupList](t, d, "/groups?queue=q").Letters)
-			assert.Equal(t, 2, mend(t, d, bulkForm{Action: "delete", Before: time.Now()}).Done)
+			assert.Equal(t, 2, runBulk(t, d, bulkForm{Action: "delete", Before: time.Now()}).Done)
 		})
 	}
 }
 
 func TestAPanicInADriversIndexIsShownAsAnError(t *testing.T) {
 	file := openSQLite(t)
-	q := faultyIndex{&faulty{driver: file}, file.(deadIndex)}
+	q := faultyIndex{&faulty{driver: file}, file.(queue.DeadIndex)}
 	q.fault.Store(new(func() { panic("no index") }))
 	d := open(t, q, Options{})
 	w := serve(d, request("GET", "/groups?queue=q", ""))
 	require.Equal(t, http.StatusBadGateway, w.Code)
 	assert.Contains(t, w.Body.String(), "panic: no index")
-	assert.Contains(t, mend(t, d, bulkForm{Action: "redrive", Before: time.Now()}).Error, "panic: no index")
+	assert.Contains(t, runBulk(t, d, bulkForm{Action: "redrive", Before: time.Now()}).Error, "panic: no index")
 }
 
 func TestBrowserShowsUnknownCountsAsUnknown(t *testing.T) {
 	t.Parallel()
 	b, file := newBrowser(t), openSQLite(t)
-	q := faultyIndex{&faulty{driver: file}, file.(deadIndex)}
+	q := faultyIndex{&faulty{driver: file}, file.(queue.DeadIndex)}
 	bury(t, q, distinct(2)...)
 	d := open(t, q, Options{})
 	d.sources[0].counter.rest = 0 // a slow count on a busy machine must not put off the next

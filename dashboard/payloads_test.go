@@ -38,7 +38,7 @@ func TestOnlyDeletedLettersLoseTheirPayloads(t *testing.T) {
 			d, err := New([]Queue{shown}, &Options{Logger: quiet})
 			require.NoError(t, err)
 			defer d.Close()
-			p := mend(t, d, bulkForm{Action: action, search: search{Job: name}, Before: time.Now().Add(time.Hour)})
+			p := runBulk(t, d, bulkForm{Action: action, search: search{Job: name}, Before: time.Now().Add(time.Hour)})
 			require.Empty(t, p.Error)
 			return p.Done
 		}

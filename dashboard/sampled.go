@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -25,15 +26,15 @@ var errBusy = refuse(http.StatusConflict, "a redrive or delete is going through 
 
 // sampled keeps the first letters of a walk, for a driver that has no index.
 type sampled struct {
-	admin queue.Admin
+	admin *admin.Client
 	tasks *tasks
 	// walking is held through a walk, since a walk hides letters from any other.
 	walking sync.Mutex
 
-	mu      sync.Mutex
-	last    *sample
-	taking  <-chan struct{}
-	mending bool
+	mu       sync.Mutex
+	last     *sample
+	taking   <-chan struct{}
+	changing bool
 }
 
 // sample is the result of one look. It never changes.
@@ -51,7 +52,7 @@ func (s *sampled) look(ctx context.Context, again bool) (deadView, coverage, err
 	if last != nil && (again || len(last.letters) == 0 || last.err != nil) {
 		life = sampleRest
 	}
-	if s.mending || last != nil && time.Since(last.ended) < life {
+	if s.changing || last != nil && time.Since(last.ended) < life {
 		s.mu.Unlock()
 		return last.view()
 	}
@@ -80,12 +81,11 @@ func (s *sampled) take(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	next := &sample{coverage: coverage{AsOf: time.Now(), Limit: sampleLimit}}
-	_, next.err = s.admin.WalkDead(ctx, queue.DeadFilter{}, func(d queue.DeadLetter) queue.Fate {
-		if next.Partial = len(next.letters) == sampleLimit; next.Partial {
-			return queue.Stop
+	next.err = s.admin.ListDead(ctx, queue.DeadFilter{}, func(d queue.DeadLetter) bool {
+		if next.Partial = len(next.letters) == sampleLimit; !next.Partial {
+			next.letters = append(next.letters, newLetter(s.admin, d))
 		}
-		next.letters = append(next.letters, newLetter(d))
-		return queue.Keep
+		return !next.Partial
 	})
 	if errors.Is(next.err, context.DeadlineExceeded) && len(next.letters) > 0 {
 		next.err, next.Partial = nil, true
@@ -104,11 +104,11 @@ func (s *sampled) take(ctx context.Context) {
 	s.last, s.taking = next, nil
 }
 
-// walk ignores the hint: the service has to hand over every letter anyway, and a visitor that
-// sees each can end the walk at any point.
-func (s *sampled) walk(ctx context.Context, _ queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate) (int, error) {
+// change ignores the hint: the service has to hand over every letter anyway, and an action that
+// sees each can stop at any point.
+func (s *sampled) change(ctx context.Context, do action, _ queue.DeadFilter, options admin.DeadOptions) (admin.DeadResult, error) {
 	s.mu.Lock()
-	s.mending = true
+	s.changing = true
 	s.mu.Unlock()
 	s.walking.Lock()
 	defer s.walking.Unlock()
@@ -120,24 +120,24 @@ func (s *sampled) walk(ctx context.Context, _ queue.DeadFilter, visit func(queue
 	for _, l := range last.letters {
 		left[keyOf(&l.DeadLetter)] = true
 	}
-	count, err := s.admin.WalkDead(ctx, queue.DeadFilter{}, func(d queue.DeadLetter) queue.Fate {
-		fate := visit(d)
-		if fate == queue.Revive || fate == queue.Discard {
+	result, err := do(s.admin, ctx, queue.DeadFilter{}, &admin.DeadOptions{Stop: options.Stop, Confirm: func(d queue.DeadLetter) bool {
+		chosen := options.Confirm(d)
+		if chosen {
 			delete(left, keyOf(&d))
 		}
-		return fate
-	})
+		return chosen
+	}})
 
-	// What remains of the sample is kept if it is still true, so that mending one letter does not
+	// What remains of the sample is kept if it is still true, so that changing one letter does not
 	// cost another look.
 	next := *last
 	next.letters = slices.DeleteFunc(slices.Clone(last.letters), func(l *letter) bool { return !left[keyOf(&l.DeadLetter)] })
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.last, s.mending = &next, false; err != nil || count == 0 || len(next.letters) == 0 {
+	if s.last, s.changing = &next, false; err != nil || result.Letters == 0 || len(next.letters) == 0 {
 		s.last = nil
 	}
-	return count, err
+	return result, err
 }
 
 func (s *sample) view() (deadView, coverage, error) {

@@ -42,7 +42,7 @@ type workerState struct {
 func (d *Dashboard) state(r *http.Request) (state, error) {
 	var counts []<-chan struct{}
 	for _, s := range d.sources {
-		counts = append(counts, s.counter.refresh(d.tasks, s.Admin))
+		counts = append(counts, s.counter.refresh(d.tasks, s.admin))
 	}
 	waitBriefly(r.Context(), counts...)
 

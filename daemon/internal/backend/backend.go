@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/daemon/internal/display"
+	"github.com/millrace/millrace/internal/core/probe"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -36,6 +37,14 @@ type driver struct {
 	canonical func(Address) string
 	// same reports whether what is sent to one address arrives at the other.
 	same func(a, b Address) bool
+	// scratch changes the address to that of a new queue, whose name has the mark.
+	scratch func(a *Address, mark string)
+	// needs has the permissions that each step of the probe takes.
+	needs map[probe.Step]string
+
+	// These say what a command must know before the queue is open: that it is a file, that it is a
+	// state.Holder, that it is a [queue.Finder], and that it can peek.
+	file, holdsState, finds, peeks bool
 }
 
 var (
@@ -132,13 +141,9 @@ func (a Address) Open(ctx context.Context, log *slog.Logger) (Queue, error) {
 // Same reports whether what is sent to one address arrives at the other.
 func (a Address) Same(b Address) bool { return a.scheme == b.scheme && drivers[a.scheme].same(a, b) }
 
-// MayShare reports whether others may hold copies of the queue's dead letters, which do not say
-// whether they came through a topic.
-func (a Address) MayShare() bool { return a.scheme == "servicebus" || a.scheme == "sqs" }
-
 // CheckCreatable says why a missing queue could not be created, where that shows without trying.
 func (a Address) CheckCreatable() error {
-	if !a.IsSQLite() {
+	if !drivers[a.scheme].file {
 		return nil
 	}
 	return checkWritable(a.name)
@@ -148,9 +153,12 @@ func (a Address) CheckCreatable() error {
 func (a Address) IsTopic() bool { return a.is("topic") && !a.query.Has("subscription") }
 
 // CanPeek reports whether waiting jobs can be seen without taking them.
-func (a Address) CanPeek() bool { return a.scheme != "sqs" && !a.IsTopic() }
+func (a Address) CanPeek() bool { return drivers[a.scheme].peeks && !a.IsTopic() }
 
-// IsSQLite reports whether the queue is in a SQLite file.
-func (a Address) IsSQLite() bool { return a.scheme == "sqlite" }
+// CanFind reports whether a job can be reached by its ID.
+func (a Address) CanFind() bool { return drivers[a.scheme].finds }
+
+// HoldsState reports whether the queue keeps its shared state itself, and so needs no store for it.
+func (a Address) HoldsState() bool { return drivers[a.scheme].holdsState }
 
 func (a Address) is(parameter string) bool { return a.query.Get(parameter) == "true" }

@@ -6,7 +6,13 @@ import (
 	"log/slog"
 	"strings"
 
+	"github.com/millrace/millrace/internal/core/probe"
 	"github.com/millrace/millrace/queue/servicebus"
+)
+
+const (
+	busOwner  = "the Manage right, or the role Azure Service Bus Data Owner, on the namespace"
+	busWorker = "the Listen and Send rights, or the roles Azure Service Bus Data Receiver and Sender"
 )
 
 var servicebusDriver = driver{
@@ -23,6 +29,20 @@ var servicebusDriver = driver{
 	same: func(a, b Address) bool {
 		return strings.EqualFold(entityPath(a), entityPath(b)) ||
 			strings.EqualFold(retryPath(a), entityPath(b)) || strings.EqualFold(entityPath(a), retryPath(b))
+	},
+	// A subscription gets a topic of its own, or the live subscribers would get the probe's jobs.
+	scratch: func(a *Address, mark string) {
+		if a.IsTopic() {
+			a.query.Set("subscription", "probe")
+		}
+		a.query.Del("retry_queue")
+		a.name, a.ServiceBus.Entity.LockDuration = a.name+mark, probe.Lease
+	},
+	peeks: true,
+	needs: map[probe.Step]string{
+		probe.Create: busOwner, probe.Remove: busOwner,
+		probe.Send: busWorker, probe.Run: busWorker, probe.Renewal: busWorker, probe.Retry: busWorker,
+		probe.Delay: busWorker, probe.DeadLetter: busWorker, probe.Redrive: busWorker,
 	},
 }
 

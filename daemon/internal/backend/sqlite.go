@@ -21,7 +21,10 @@ var sqliteDriver = driver{
 			Queue: sqliteQueue(a), Adopt: a.is("adopt"), NoSync: a.query.Get("sync") == "false", MustExist: a.MustExist,
 		})
 	},
-	same: func(a, b Address) bool { return sqliteQueue(a) == sqliteQueue(b) && sameFile(a.name, b.name) },
+	same:    func(a, b Address) bool { return sqliteQueue(a) == sqliteQueue(b) && sameFile(a.name, b.name) },
+	scratch: func(a *Address, mark string) { a.name += mark },
+
+	file: true, holdsState: true, finds: true, peeks: true,
 }
 
 func sqliteQueue(a Address) string { return cmp.Or(a.query.Get("queue"), "default") }

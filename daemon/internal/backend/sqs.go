@@ -7,6 +7,7 @@ import (
 	"path"
 	"strings"
 
+	"github.com/millrace/millrace/internal/core/probe"
 	"github.com/millrace/millrace/internal/core/units"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/sqs"
@@ -30,5 +31,22 @@ var sqsDriver = driver{
 			return a.name == b.name
 		}
 		return path.Base(a.name) == path.Base(b.name)
+	},
+	scratch: func(a *Address, mark string) {
+		name, fifo := strings.CutSuffix(path.Base(a.name), ".fifo")
+		if a.name = shorten(name) + mark; fifo {
+			a.name += ".fifo"
+		}
+	},
+	needs: map[probe.Step]string{
+		probe.Create:     "sqs:GetQueueUrl and sqs:CreateQueue",
+		probe.Send:       "sqs:SendMessage",
+		probe.Run:        "sqs:ReceiveMessage and sqs:DeleteMessage",
+		probe.Renewal:    "sqs:ChangeMessageVisibility",
+		probe.Retry:      "sqs:SendMessage and sqs:DeleteMessage",
+		probe.Delay:      "sqs:SendMessage, and on a FIFO queue sqs:ChangeMessageVisibility",
+		probe.DeadLetter: "sqs:CreateQueue, sqs:SendMessage, sqs:ReceiveMessage and sqs:ChangeMessageVisibility on the dead-letter queue",
+		probe.Redrive:    "sqs:DeleteMessage on the dead-letter queue",
+		probe.Remove:     "sqs:DeleteQueue",
 	},
 }

@@ -85,7 +85,7 @@ func (c *Config) resolveFollowUps(runs bool) (err error) {
 }
 
 // needsStore reports whether q, if it could be read, keeps its shared state in the store.
-func (q Queue) needsStore() bool { return q.Address.String() != "" && !q.Address.IsSQLite() }
+func (q Queue) needsStore() bool { return q.Address.String() != "" && !q.Address.HoldsState() }
 
 // checkChains refuses follow-ups that come back to a job, and so would never end.
 func (c *Config) checkChains() error {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/daemon/internal/monitor"
 	"github.com/millrace/millrace/internal/bubble"
 	"github.com/millrace/millrace/queue"
@@ -18,7 +19,7 @@ func TestScrapesShareOneCount(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		m, q := monitor.New(), memory.New()
 		defer q.Close()
-		m.Metrics.MustRegister(monitor.NewDepth("q", q))
+		m.Metrics.MustRegister(monitor.NewDepth("q", admin.New(q)))
 		scrape := func() string {
 			w := httptest.NewRecorder()
 			m.Mux.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/metrics", nil))

@@ -20,6 +20,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millrace/millrace/internal/core/unique"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
@@ -111,6 +112,15 @@ func New(ctx context.Context, q queue.Queue, o Options) *Path {
 		After: Listeners{deletePayloads(payload.For(q, o.Payloads))},
 		keys:  k,
 	}
+}
+
+// Purged ends the jobs of a purge, which does not say which they were. It frees every unique key that
+// waits for a job's end, unless the driver has freed the right ones.
+func (p *Path) Purged(ctx context.Context) error {
+	if p.keys.byDriver || p.keys.nowhere != nil {
+		return nil
+	}
+	return unique.FreeAll(ctx, p.keys.store)
 }
 
 // Close gives the work in the background so long to finish, and then ends it.

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/consumer"
 	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/job"
+	"github.com/millrace/millrace/payload"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/strategy"
 )
@@ -64,7 +65,7 @@ func (p *probe) consume(ctx context.Context, step Step, id string, runs ...run) 
 	job.RegisterFactory(&jobs, func() probeJob { return probeJob{trial: t} })
 	err := consumer.New(t, &jobs, &consumer.Options{
 		Concurrency: 2, Lease: Lease, DrainTimeout: time.Millisecond, Logger: slog.New(slog.DiscardHandler),
-		EmptyQueue: strategy.Forever(strategy.Simple(1, time.Second/2)),
+		EmptyQueue: strategy.Forever(strategy.Simple(1, time.Second/2)), Payloads: payload.For(p.queue, nil),
 	}).Run(ctx)
 
 	t.mu.Lock()

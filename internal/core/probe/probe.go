@@ -1,7 +1,7 @@
 // Package probe tries what a worker asks of a service, with the real producer and consumer, on a
 // scratch queue:
 //
-//	for step, err := range probe.Queue(ctx, scratch) { ... }
+//	for step, err := range probe.Queue(ctx, scratch, scratch) { ... }
 package probe
 
 import (
@@ -49,15 +49,9 @@ const (
 	reason     = "the probe failed this job on purpose"
 )
 
-// Scratch is a queue that holds nobody's jobs.
-type Scratch interface {
-	queue.Queue
-	queue.Admin
-}
-
-// Queue tries each step and yields its result.
-func Queue(ctx context.Context, q Scratch) iter.Seq2[Step, error] {
-	p := &probe{queue: q}
+// Queue tries each step on a queue that holds nobody's jobs, and yields its result.
+func Queue(ctx context.Context, q queue.Queue, admin queue.Admin) iter.Seq2[Step, error] {
+	p := &probe{queue: q, admin: admin}
 	steps := []struct {
 		Step
 		needs Step
@@ -83,7 +77,8 @@ func Queue(ctx context.Context, q Scratch) iter.Seq2[Step, error] {
 }
 
 type probe struct {
-	queue Scratch
+	queue queue.Queue
+	admin queue.Admin
 	// first and dead are the IDs of the jobs that one step leaves for the next.
 	first, dead string
 }
@@ -131,7 +126,7 @@ func (p *probe) deadLetter(ctx context.Context) (err error) {
 	if p.dead, err = p.sendAndConsume(ctx, DeadLetter, run{attempt: 1, returns: job.NoRetry(errors.New(reason))}); err != nil {
 		return err
 	}
-	for letter, err := range queue.ListDead(ctx, p.queue, queue.DeadFilter{IDs: []string{p.dead}}) {
+	for letter, err := range queue.ListDead(ctx, p.admin, queue.DeadFilter{IDs: []string{p.dead}}) {
 		if err == nil && letter.Reason != reason {
 			err = fmt.Errorf("the dead letter's reason came back as %.100q", letter.Reason)
 		}
@@ -141,7 +136,7 @@ func (p *probe) deadLetter(ctx context.Context) (err error) {
 }
 
 func (p *probe) redrive(ctx context.Context) error {
-	moved, err := queue.Redrive(ctx, p.queue, queue.DeadFilter{IDs: []string{p.dead}})
+	moved, err := queue.Redrive(ctx, p.admin, queue.DeadFilter{IDs: []string{p.dead}})
 	if err != nil || moved != 1 {
 		return cmp.Or(err, fmt.Errorf("%d dead letters were moved, not 1", moved))
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/millrace/millrace/daemon/internal/probe"
 	"github.com/millrace/millrace/internal/bubble"
+	"github.com/millrace/millrace/internal/core/probe"
 	"github.com/millrace/millrace/internal/faulty"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/memory"
@@ -19,11 +19,6 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-type scratch struct {
-	*faulty.Queue
-	queue.Admin
-}
-
 // failures returns the text of each step's error, on a memory queue with the fault.
 func failures(t *testing.T, fault *faulty.Queue) map[probe.Step]string {
 	failed := map[probe.Step]string{}
@@ -31,7 +26,7 @@ func failures(t *testing.T, fault *faulty.Queue) map[probe.Step]string {
 		q := memory.New()
 		fault.Queue = q
 		steps := 0
-		for step, err := range probe.Queue(t.Context(), scratch{fault, q}) {
+		for step, err := range probe.Queue(t.Context(), fault, q) {
 			if steps++; err != nil {
 				failed[step] = err.Error()
 			}
@@ -81,7 +76,8 @@ func (unrenewed) Extend(_ context.Context, deliveries []*queue.Delivery) []error
 
 func TestARenewalThatHidesNothingIsFound(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
-		for step, err := range probe.Queue(t.Context(), unrenewed{memory.New()}) {
+		q := unrenewed{memory.New()}
+		for step, err := range probe.Queue(t.Context(), q, q) {
 			if step == probe.Renewal {
 				require.EqualError(t, err, "the job was delivered again while it was leased")
 			} else {

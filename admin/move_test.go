@@ -1,4 +1,4 @@
-package move_test
+package admin_test
 
 import (
 	"context"
@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/millrace/millrace/daemon/internal/move"
+	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/internal/bubble"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/memory"
@@ -50,8 +50,14 @@ func ids(t *testing.T, q *memory.Queue) (ids string) {
 	return ids
 }
 
-func options(follow bool) move.Options {
-	return move.Options{Follow: follow, Lease: 2 * time.Second, Logger: slog.New(slog.DiscardHandler)}
+func quiet(q queue.Admin) *admin.Client {
+	a := admin.New(q)
+	a.Logger = slog.New(slog.DiscardHandler)
+	return a
+}
+
+func options(follow bool) *admin.MoveOptions {
+	return &admin.MoveOptions{Follow: follow, Lease: 2 * time.Second}
 }
 
 func TestAJobArrivesWholeAndItsLeaseOutlastsASlowSend(t *testing.T) {
@@ -68,9 +74,9 @@ func TestAJobArrivesWholeAndItsLeaseOutlastsASlowSend(t *testing.T) {
 			got, stolen = append(got, m), append(stolen, other...)
 			return err
 		}}
-		result, err := move.Run(t.Context(), from, to, options(false))
+		result, err := quiet(from).Move(t.Context(), to, options(false))
 		require.NoError(t, err)
-		require.Equal(t, move.Result{Moved: 3}, result)
+		require.Equal(t, admin.MoveResult{Moved: 3}, result)
 		require.Empty(t, stolen)
 		require.Equal(t, []string{"a", "b", "c"}, []string{got[0].ID, got[1].ID, got[2].ID})
 		require.NotEqual(t, m.DedupID, got[0].DedupID, "the target may have seen that one")
@@ -84,9 +90,9 @@ func TestARefusedJobStaysAndBlocksNoOther(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		from := filled(t, queue.Message{ID: "a"}, queue.Message{ID: "b"})
 		to := gated{filled(t), func(m queue.Message) error { return map[string]error{"a": queue.ErrTooLarge}[m.ID] }}
-		result, err := move.Run(t.Context(), from, to, options(false))
+		result, err := quiet(from).Move(t.Context(), to, options(false))
 		require.ErrorIs(t, err, queue.ErrTooLarge)
-		require.Equal(t, move.Result{Moved: 1, Refused: 1}, result)
+		require.Equal(t, admin.MoveResult{Moved: 1, Refused: 1}, result)
 		require.Equal(t, "a", ids(t, from))
 		require.Equal(t, "b", ids(t, to.Queue))
 	})
@@ -101,13 +107,13 @@ func TestOnlyFollowRidesOutAnOutage(t *testing.T) {
 			}
 			return nil
 		}}
-		_, err := move.Run(t.Context(), from, to, options(false))
+		_, err := quiet(from).Move(t.Context(), to, options(false))
 		require.ErrorContains(t, err, "down")
 		require.Equal(t, "a", ids(t, from))
 
 		ctx, cancel := context.WithTimeout(t.Context(), 11*time.Minute)
 		defer cancel()
-		_, err = move.Run(ctx, from, to, options(true))
+		_, err = quiet(from).Move(ctx, to, options(true))
 		require.NoError(t, err)
 		require.Equal(t, "a", ids(t, to.Queue))
 		require.Empty(t, ids(t, from))
@@ -136,12 +142,12 @@ func TestFollowingAnIdleQueueLogsNothing(t *testing.T) {
 		limits := from.Limits()
 		limits.MaxWait = time.Minute
 		var log strings.Builder
-		o := options(true)
-		o.Logger = slog.New(slog.NewTextHandler(&log, nil))
+		a := admin.New(guarded{from, limits, func(context.Context, queue.Request) (bool, error) { return false, nil }})
+		a.Logger = slog.New(slog.NewTextHandler(&log, nil))
 		time.AfterFunc(5*time.Minute, func() { from.Send(t.Context(), []queue.Message{{ID: "a"}}) })
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 		defer cancel()
-		_, err := move.Run(ctx, guarded{from, limits, func(context.Context, queue.Request) (bool, error) { return false, nil }}, to, o)
+		_, err := a.Move(ctx, to, options(true))
 		require.NoError(t, err)
 		require.Empty(t, log.String())
 		require.Equal(t, "a", ids(t, to))
@@ -153,16 +159,16 @@ func TestOnlyAFullWaitShowsThatTheQueueIsEmpty(t *testing.T) {
 		from, to := filled(t, queue.Message{ID: "a"}), filled(t)
 		limits := from.Limits()
 		limits.MaxWait, limits.EmptyWait = time.Minute, 40*time.Second
-		_, err := move.Run(t.Context(), guarded{from, limits, func(ctx context.Context, _ queue.Request) (bool, error) {
+		_, err := quiet(guarded{from, limits, func(ctx context.Context, _ queue.Request) (bool, error) {
 			<-ctx.Done()
 			return true, ctx.Err()
-		}}, to, options(false))
+		}}).Move(t.Context(), to, options(false))
 		require.ErrorIs(t, err, context.DeadlineExceeded, "a queue that never answers is not empty")
 
-		result, err := move.Run(t.Context(), guarded{from, limits, func(_ context.Context, r queue.Request) (bool, error) {
+		result, err := quiet(guarded{from, limits, func(_ context.Context, r queue.Request) (bool, error) {
 			return r.Wait < limits.EmptyWait, nil
-		}}, to, options(false))
+		}}).Move(t.Context(), to, options(false))
 		require.NoError(t, err)
-		require.Equal(t, move.Result{Moved: 1}, result)
+		require.Equal(t, admin.MoveResult{Moved: 1}, result)
 	})
 }

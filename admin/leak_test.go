@@ -1,4 +1,4 @@
-package move_test
+package admin_test
 
 import (
 	"testing"

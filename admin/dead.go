@@ -1,0 +1,135 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/millrace/millrace/internal/core/ending"
+	"github.com/millrace/millrace/queue"
+)
+
+// maxNamed is the most that a body is expanded to for the sake of its job's name.
+const maxNamed = 4 << 20
+
+// DeadOptions configures Redrive and PurgeDead. The zero value and nil are the defaults.
+type DeadOptions struct {
+	// Rate, unless zero, is the most letters a second.
+	Rate float64
+	// Confirm, if set, is asked about each letter that matches, one at a time. False leaves the letter.
+	Confirm func(queue.DeadLetter) bool
+	// Stop, once closed, ends the work at the next letter, with no error. Unlike the end of the context,
+	// it lets the changes that are under way be finished and counted.
+	Stop <-chan struct{}
+}
+
+// DeadResult says what Redrive or PurgeDead did, even after an error.
+type DeadResult struct {
+	// Letters is how many were redriven or deleted.
+	Letters int
+	// PayloadsDeleted and PayloadsKept count the stored payloads of the letters that were to be deleted.
+	PayloadsDeleted, PayloadsKept int
+}
+
+// ListDead shows visit each dead letter that matches the filter, until visit returns false.
+func (c *Client) ListDead(ctx context.Context, filter queue.DeadFilter, visit func(queue.DeadLetter) bool) error {
+	_, err := c.walkDead(ctx, filter, nil, func(d queue.DeadLetter) queue.Fate {
+		if !visit(d) {
+			return queue.Stop
+		}
+		return queue.Keep
+	})
+	return err
+}
+
+// Redrive puts the matching dead letters back on the queue, each with its original bytes and a fresh
+// failure budget.
+func (c *Client) Redrive(ctx context.Context, filter queue.DeadFilter, options *DeadOptions) (DeadResult, error) {
+	n, err := c.walkDead(ctx, filter, options, func(queue.DeadLetter) queue.Fate { return queue.Revive })
+	return DeadResult{Letters: n}, err
+}
+
+// PurgeDead deletes the matching dead letters, and then their stored payloads as far as the payload
+// options' Cleanup allows. It keeps every payload if it cannot tell that every letter is gone.
+func (c *Client) PurgeDead(ctx context.Context, filter queue.DeadFilter, options *DeadOptions) (result DeadResult, err error) {
+	path := c.newPath(ctx)
+	defer path.Close(tidyWait)
+	var chosen, stored int
+	var tidy []*ending.Ending
+	var beforeErr error
+	result.Letters, err = c.walkDead(ctx, filter, options, func(d queue.DeadLetter) queue.Fate {
+		if d.Class != queue.External { // a consumer freed its key when it died
+			dropKey(&d.Message)
+		}
+		e := &ending.Ending{Message: &d.Message, Status: queue.Deleted, Shared: c.mayShare()}
+		if beforeErr = path.Before.Tell(ctx, e); beforeErr != nil {
+			return queue.Stop
+		}
+		if chosen++; c.payloads.Owns(e.Message) {
+			stored++
+		}
+		if path.After.Want(e) {
+			tidy = append(tidy, e)
+		}
+		return queue.Discard
+	})
+	if err != nil || result.Letters != chosen {
+		tidy = nil // any of the letters may still be there, or have been redriven by someone else
+	}
+	if err := path.After.Tell(ctx, tidy...); err != nil {
+		return result, fmt.Errorf("the dead letters are gone, but some of their payloads stay: %w", err)
+	}
+	result.PayloadsDeleted, result.PayloadsKept = len(tidy), stored-len(tidy)
+	return result, cmp.Or(err, beforeErr)
+}
+
+// walkDead is [queue.Admin.WalkDead] under the options, which names the jobs that the driver cannot.
+func (c *Client) walkDead(ctx context.Context, filter queue.DeadFilter, options *DeadOptions, visit func(queue.DeadLetter) queue.Fate) (int, error) {
+	o := cmp.Or(options, &DeadOptions{})
+	if o.Rate < 0 {
+		return 0, fmt.Errorf("the Rate is %v: it must not be negative", o.Rate)
+	}
+	limiter := rate.NewLimiter(cmp.Or(rate.Limit(o.Rate), rate.Inf), 1)
+	// A driver names a letter that the service made by reading its body, but it has no custom compressor.
+	// Where there is an index, its names stand, so that a filter selects what the index shows.
+	_, indexed := queue.As[queue.DeadIndex](c.admin)
+	naming, hint := !indexed && c.payloads != nil && c.payloads.Compressor != nil, filter
+	if naming {
+		hint.Job = ""
+	}
+	n, err := c.admin.WalkDead(ctx, hint, func(d queue.DeadLetter) queue.Fate {
+		if naming && d.Job == "" {
+			d.Job = c.Show(&d.Message, maxNamed).Job
+		}
+		switch {
+		case filter.Job != "" && filter.Job != d.Job:
+			return queue.Keep
+		case !pause(ctx, o.Stop, limiter.Reserve().Delay()):
+			return queue.Stop
+		case o.Confirm != nil && !o.Confirm(d):
+			return queue.Keep
+		}
+		return visit(d)
+	})
+	return n, cmp.Or(err, ctx.Err())
+}
+
+// pause waits for d, and reports whether to go on.
+func pause(ctx context.Context, stop <-chan struct{}, d time.Duration) bool {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-stop:
+		case <-ctx.Done():
+		}
+	}
+	select {
+	case <-stop:
+		return false
+	default:
+		return ctx.Err() == nil
+	}
+}

@@ -1,0 +1,164 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/internal/core/ending"
+	"github.com/millrace/millrace/internal/core/lease"
+	"github.com/millrace/millrace/internal/core/outage"
+	"github.com/millrace/millrace/internal/core/retry"
+	"github.com/millrace/millrace/internal/core/send"
+	"github.com/millrace/millrace/payload"
+	"github.com/millrace/millrace/queue"
+)
+
+const (
+	// maxMoving bounds the bodies that are held at once.
+	maxMoving = 64 << 20
+	// maxRefused bounds the refused jobs that are held out of the way until a move ends.
+	maxRefused = 1000
+	// refusedWait is how long a refused job stays out of the way of a move that follows.
+	refusedWait = time.Minute
+	// pollWait paces a move that follows an empty queue which cannot block.
+	pollWait = time.Second
+)
+
+// MoveOptions configures Move. The zero value and nil are the defaults.
+type MoveOptions struct {
+	// Follow goes on until the context ends, through outages of either queue.
+	Follow bool
+	// Lease is how long the jobs in hand stay hidden after a crash. The default is 30 seconds.
+	Lease time.Duration
+	// Moved, if set, is told of each batch, from several goroutines.
+	Moved func(jobs int)
+}
+
+// MoveResult counts what became of the jobs that were received.
+type MoveResult struct {
+	Moved int
+	// Expired jobs were past their TTL, and were dropped.
+	Expired int
+	// Refused jobs are still on the first queue, as the second cannot take them.
+	Refused int
+}
+
+// mover is one call of Move.
+type mover struct {
+	MoveOptions
+	from    *Client
+	to      queue.Queue
+	limits  queue.Limits
+	sender  *send.Sender
+	leases  *lease.Keeper[*queue.Delivery]
+	path    *ending.Path
+	outages outage.Log
+	loops   *errgroup.Group
+	// received and sent are set once a queue has answered. From then on Follow waits out even a
+	// permanent error, which can no longer be a wrong name or credential.
+	received, sent atomic.Bool
+
+	mu      sync.Mutex
+	result  MoveResult
+	refusal error     // the first
+	refused []*parcel // leased until the move ends
+}
+
+// Move carries the jobs that are due to another queue, until none is left or ctx ends, which is no
+// error. It finishes the batches in hand. A job leaves this queue only once the other has it, so a crash
+// may repeat a job but cannot lose one.
+//
+// The other queue's payload options fit the jobs to it. A payload that is stored already stays where it is.
+func (c *Client) Move(ctx context.Context, to queue.Queue, options *MoveOptions) (MoveResult, error) {
+	if c.queue == nil {
+		return MoveResult{}, errAdminOnly
+	}
+	if err := payload.For(to, nil).Check(); err != nil {
+		return MoveResult{}, err
+	}
+	m := &mover{MoveOptions: *cmp.Or(options, &MoveOptions{}), from: c, to: to, limits: c.queue.Limits(), sender: send.New(to)}
+	if m.Lease <= 0 {
+		m.Lease = 30 * time.Second
+	}
+	m.leases = lease.Keep(ctx, lease.Options[*queue.Delivery]{
+		Batch: m.limits.SettleBatch, Calls: m.limits.Calls, Renew: c.queue.Extend,
+		Length: func(d *queue.Delivery) time.Duration { return d.Lease },
+	})
+	defer m.leases.Close()
+	m.path, m.outages.Logger = c.newPath(ctx), c.log()
+	defer m.path.Close(tidyWait)
+
+	m.loops, ctx = errgroup.WithContext(ctx)
+	m.loops.SetLimit(m.limits.Receivers)
+	m.loops.Go(func() error { return m.loop(ctx, m.Follow) })
+	err := m.loops.Wait()
+	return m.result, cmp.Or(err, m.settle(ctx, m.refused), m.refusal)
+}
+
+// loop carries batches until the queue is empty or, with follow, until ctx ends. Only a receive that
+// waited EmptyWait and did not fail shows an empty queue. A full batch starts another loop to help.
+func (m *mover) loop(ctx context.Context, follow bool) error {
+	request := queue.Request{
+		Max: m.limits.ReceiveBatch, MaxBytes: maxMoving / m.limits.Receivers, Lease: m.Lease, Wait: m.limits.EmptyWait,
+	}
+	if follow {
+		request.Wait = m.limits.MaxWait
+	}
+	for ctx.Err() == nil {
+		var batch []*queue.Delivery
+		err := m.persist(ctx, "receiving", &m.received, func() (err error) {
+			batch, err = m.receive(ctx, request)
+			return err
+		})
+		switch {
+		case len(batch) > 0:
+			if len(batch) == request.Max {
+				m.loops.TryGo(func() error { return m.loop(ctx, false) })
+			}
+			if err := m.carry(ctx, batch); err != nil {
+				return err
+			}
+		case ctx.Err() != nil:
+		case err != nil || !follow:
+			return err
+		case request.Wait == 0:
+			retry.Sleep(ctx, pollWait)
+		}
+	}
+	return nil
+}
+
+// receive gives each try its wait on top of a call's usual time, which may be the shorter of the two.
+func (m *mover) receive(ctx context.Context, request queue.Request) (batch []*queue.Delivery, err error) {
+	err = retry.Do(ctx, func(context.Context) (err error) {
+		ctx, cancel := context.WithTimeout(ctx, request.Wait+retry.CallTimeout)
+		defer cancel()
+		batch, err = m.from.queue.Receive(ctx, request)
+		return err
+	})
+	return batch, err
+}
+
+// persist calls once, or when following, until the call succeeds or ctx ends.
+func (m *mover) persist(ctx context.Context, doing string, answered *atomic.Bool, call func() error) error {
+	for waits := retry.Backoff(); ; {
+		err := call()
+		if err == nil {
+			answered.Store(true)
+			m.outages.Report("the queue", doing, nil)
+			return nil
+		}
+		if !m.Follow || ctx.Err() != nil || queue.IsPermanent(err) && !answered.Load() {
+			return fmt.Errorf("%s: %w", doing, err)
+		}
+		if m.outages.Report("the queue", doing, err); !retry.Sleep(ctx, waits.NextBackOff()) {
+			return fmt.Errorf("%s: %w", doing, err)
+		}
+	}
+}
