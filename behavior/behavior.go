@@ -77,25 +77,20 @@ func (f Func) Decide(c Case) Decision { return f(c) }
 
 // Requeue requeues without end. The case's count is the try that delay is asked for, and delay's
 // last wait repeats. A nil delay is that of [DefaultFailedJob]; for no delay, give [strategy.None].
-func Requeue(delay strategy.Strategy) Behavior {
+func Requeue(delay strategy.Strategy) Behavior { return RequeueUntil(0, ActionRequeue, delay) }
+
+// RequeueUntil is [Requeue] until the case's count reaches threshold. From there its action is then.
+func RequeueUntil(threshold int, then Action, delay strategy.Strategy) Behavior {
 	if delay == nil {
 		delay = defaultDelay()
 	}
 	waits := strategy.Forever(delay)
 	return Func(func(c Case) Decision {
+		if c.Count >= threshold && then != ActionRequeue {
+			return Decision{Action: then}
+		}
 		wait, _ := waits.Wait(c.Count)
 		return Decision{Action: ActionRequeue, Delay: wait}
-	})
-}
-
-// RequeueUntil is [Requeue] until the case's count reaches threshold. From there its action is then.
-func RequeueUntil(threshold int, then Action, delay strategy.Strategy) Behavior {
-	requeue := Requeue(delay)
-	return Func(func(c Case) Decision {
-		if c.Count < threshold || then == ActionRequeue {
-			return requeue.Decide(c)
-		}
-		return Decision{Action: then}
 	})
 }
 

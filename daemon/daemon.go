@@ -67,6 +67,7 @@ type app struct {
 
 	// These are set by run.
 	logs, jobOutput *output.Stream
+	abortOutput     context.CancelFunc // ends the wait for a slow reader of the output
 	shutdown        *handler.Shutdown
 
 	cleanups []func()
@@ -92,7 +93,7 @@ func (a *app) main(args []string) int {
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	addCommonFlags(root)
-	// Left to itself, completion answers an unknown shell with its help and success.
+	// By default, completion prints its help for an unknown shell and exits with 0.
 	root.InitDefaultCompletionCmd(args...)
 	for _, c := range root.Commands() {
 		if c.Name() == "completion" {
@@ -114,19 +115,19 @@ func (a *app) main(args []string) int {
 		a.log.Error("exiting", "error", text)
 	} else if mistakes, ok := errors.AsType[config.Mistakes](err); ok {
 		for _, mistake := range mistakes {
-			a.complain(mistake.Error())
+			a.printError(mistake.Error())
 		}
 	} else {
-		a.complain(text)
+		a.printError(text)
 	}
 	return code
 }
 
-func (a *app) complain(text string) {
+func (a *app) printError(text string) {
 	fmt.Fprintln(a.stderr, "worker:", display.Line(redact.Passwords(text)))
 }
 
-// usageError is a mistake in what the user gave, as against a fault.
+// usageError is a mistake in what the user gave, and not a fault.
 type usageError struct{ error }
 
 func (e usageError) Unwrap() error { return e.error }

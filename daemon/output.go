@@ -21,31 +21,31 @@ import (
 // abortGrace is how long the cleanups, and then each stream, may take once the worker must stop at once.
 const abortGrace = time.Second
 
-// ownOutput puts streams before standard output and standard error, so that no job depends on
-// their readers. The exit waits for a slow reader, until the function that it returns is called.
-func (a *app) ownOutput() (context.CancelFunc, error) {
-	// It is caught and not ignored, because commands would inherit the ignoring.
+// bufferOutput puts streams before standard output and standard error, so that no job depends on
+// their readers. The exit waits for a slow reader, until abortOutput is called.
+func (a *app) bufferOutput() (err error) {
+	// SIGPIPE is caught and not ignored, because commands would inherit the ignoring.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	abort, hurry := context.WithCancel(context.Background())
-	stdout, stderr := describe(a.stdout), describe(a.stderr)
+	abort, cancel := context.WithCancel(context.Background())
+	a.abortOutput = cancel
+	stdout, stderr := statFile(a.stdout), statFile(a.stderr)
 	a.log = slog.New(slog.DiscardHandler) // until the config has been read
 	a.logs = a.newStream(a.stderr, "stderr")
 	a.stderr, a.jobOutput = a.logs, a.logs                         // two streams to one place could break each other's lines
 	if !os.SameFile(stdout, stderr) || runtime.GOOS == "windows" { // where all pipes look the same
 		a.jobOutput = a.newStream(a.stdout, "stdout")
 	}
-	var err error
 	if a.stdout == os.Stdout && stdout != nil && stdout.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0 {
 		err = a.capturePrints(abort)
 	}
-	for _, stream := range slices.Compact([]*output.Stream{a.jobOutput, a.logs}) { // the log last, to tell of losses
+	for _, stream := range slices.Compact([]*output.Stream{a.jobOutput, a.logs}) { // the log is last, as it reports what the other lost
 		a.atExit(func() {
 			ctx, cancel := retry.Linger(abort, abortGrace)
 			defer cancel()
 			stream.Flush(ctx)
 		})
 	}
-	return hurry, err
+	return err
 }
 
 // capturePrints forwards what jobs in Go print, which could block on a pipe or a socket, or fail
@@ -68,8 +68,8 @@ func (a *app) newStream(to io.Writer, name string) *output.Stream {
 	return output.NewStream(to, func() *slog.Logger { return a.log.With("stream", name) })
 }
 
-// describe returns nil unless w is an open file.
-func describe(w io.Writer) (info fs.FileInfo) {
+// statFile returns nil unless w is an open file.
+func statFile(w io.Writer) (info fs.FileInfo) {
 	if file, ok := w.(*os.File); ok {
 		info, _ = file.Stat()
 	}

@@ -23,13 +23,9 @@ import (
 )
 
 func (a *app) runCommand() *cobra.Command {
-	var hurryOutput context.CancelFunc
-	cmd := a.command("run", "Run jobs until stopped", func(ctx context.Context, _ []string) error { return a.run(ctx, hurryOutput) })
+	cmd := a.command("run", "Run jobs until stopped", a.run)
 	// This comes before the config is read, which may already log.
-	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
-		hurryOutput, err = a.ownOutput()
-		return err
-	}
+	cmd.PreRunE = func(*cobra.Command, []string) error { return a.bufferOutput() }
 	cmd.Long = "Run jobs until stopped. SIGINT or SIGTERM lets running jobs finish; a second signal releases them at once."
 	flags := cmd.Flags()
 	flags.Bool("until-empty", false, "exit when no job is due, and run no schedule")
@@ -52,14 +48,14 @@ type stages struct {
 	drain context.CancelFunc
 }
 
-func (a *app) run(ctx context.Context, hurryOutput context.CancelFunc) error {
+func (a *app) run(ctx context.Context, _ []string) error {
 	signalled, signalledTwice, release := onSignals(ctx)
-	a.atExit(release) // signals can still hurry the last of the output
+	a.atExit(release) // a signal must still cut short the wait for the last output
 	draining, drain := context.WithCancel(signalled)
 	abort, cancel := retry.Linger(draining, a.config.DrainTimeout)
 	context.AfterFunc(signalledTwice, cancel)
 	a.atExit(cancel)
-	context.AfterFunc(abort, hurryOutput)
+	context.AfterFunc(abort, a.abortOutput)
 	stop := stages{taking: draining, abort: abort, drain: drain}
 	if a.config.MaxDuration > 0 {
 		stop.taking, cancel = context.WithTimeout(draining, a.config.MaxDuration)

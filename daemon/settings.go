@@ -66,7 +66,7 @@ func (a *app) configure(cmd *cobra.Command) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		switch keys, isSetting := f.Annotations[settingMark]; {
 		case f.Changed && f.Value.String() == "":
-			// As from a shell variable that is not set. The default might be the wrong thing to purge.
+			// It probably comes from a shell variable that is not set, and the default could be the wrong queue to purge.
 			err = fmt.Errorf("--%s is empty; give it a value, or leave it out", f.Name)
 		case isSetting && f.Changed:
 			overrides = append(overrides, config.Override{Key: keys[0], Value: f.Value.String(), Source: "--" + f.Name})

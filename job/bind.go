@@ -8,7 +8,7 @@ import (
 )
 
 // binder binds properties to one job type. It is encoding/json that sets every value; properties
-// that it refuses are respelled by [tighten] and given to it again.
+// that it refuses are respelled by [convertLoose] and given to it again.
 type binder struct {
 	job   reflect.Type // as registered
 	value reflect.Type // job, or what it points to
@@ -35,7 +35,7 @@ func (b *binder) bind(template Job, properties []byte) (Job, error) {
 			return nil, errSyntax
 		}
 		made := reflect.Indirect(reflect.ValueOf(template))
-		properties = b.shape.spareDependencies(nil, &cursor{data: properties}, made, b.shape.decodesItself)
+		properties = b.shape.withoutDependencies(nil, &cursor{data: properties}, made, b.shape.decodesItself)
 	}
 	pointer, err := b.decode(template, properties)
 	if err != nil {
@@ -45,7 +45,7 @@ func (b *binder) bind(template Job, properties []byte) (Job, error) {
 		if jobfield.DecodesItself(b.value) {
 			return nil, err
 		}
-		if properties, err = tighten(properties, b.value); err != nil {
+		if properties, err = convertLoose(properties, b.value); err != nil {
 			return nil, err
 		}
 		if pointer, err = b.decode(template, properties); err != nil {

@@ -43,7 +43,7 @@ func (m *member) leftOut(value reflect.Value) bool {
 }
 
 // replacesDefault reports whether value is other data than the factories put in the interface.
-// Their own may be a dependency's settings, such as a password, and has no need to travel.
+// A factory's own value is not sent, as it may be a dependency's settings, such as a password.
 func (m *member) replacesDefault(value reflect.Value) (replaces bool) {
 	if value.Kind() != reflect.Interface || value.Elem().Kind() != reflect.Pointer {
 		return false
@@ -106,9 +106,9 @@ func holdsInterface(v reflect.Value) bool {
 	return v.Kind() == reflect.Interface && !v.IsNil()
 }
 
-// spareDependencies appends the object at the cursor without the members that would change a
-// dependency that is set in made. A job that decodes itself is spared only the nulls.
-func (s *shape) spareDependencies(out []byte, c *cursor, made reflect.Value, nullsOnly bool) []byte {
+// withoutDependencies appends the object at the cursor without the members that would change a
+// dependency that is set in made. With nullsOnly, for a job that decodes itself, only nulls are left out.
+func (s *shape) withoutDependencies(out []byte, c *cursor, made reflect.Value, nullsOnly bool) []byte {
 	out = append(out, '{')
 	for key := range c.members() {
 		var m *member
@@ -121,7 +121,7 @@ func (s *shape) spareDependencies(out []byte, c *cursor, made reflect.Value, nul
 		}
 		out = append(appendQuoted(out, string(key)), ':')
 		if m != nil && m.inner != nil && c.peek() == '{' {
-			out = m.inner.spareDependencies(out, c, reflect.Indirect(m.in(made)), nullsOnly)
+			out = m.inner.withoutDependencies(out, c, reflect.Indirect(m.in(made)), nullsOnly)
 		} else {
 			out = append(out, c.value()...)
 		}

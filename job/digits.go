@@ -87,7 +87,7 @@ func isRounded(number string, decoded float64) bool {
 	return err == nil && parsed == decoded && integerPattern.MatchString(number)
 }
 
-// hasLongNumber is a quick test that spares most messages [keepDigits].
+// hasLongNumber is a quick test, so that most messages skip [keepDigits].
 func hasLongNumber(data []byte) bool {
 	c := cursor{data: data}
 	for digits := 0; c.pos < len(data); {

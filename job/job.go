@@ -25,15 +25,10 @@ type Job interface {
 	Execute(ctx context.Context) error
 }
 
-// Named is a job whose name is not its type's.
-type Named interface {
-	JobName() string
-}
-
 // maxNameBytes keeps a name fit for a log line, a label and a message header.
 const maxNameBytes = 256
 
-// Name returns the name under which j is sent: its JobName if it is [Named], or else its type's
+// Name returns the name under which j is sent: what its method JobName() string returns, or else its type's
 // name, without the package. A value and a pointer to it have the same name.
 func Name(j Job) string {
 	if j == nil {
@@ -43,7 +38,7 @@ func Name(j Job) string {
 }
 
 func nameOf(pointer reflect.Value) string {
-	if named, ok := pointer.Interface().(Named); ok {
+	if named, ok := pointer.Interface().(interface{ JobName() string }); ok {
 		return named.JobName()
 	}
 	return pointer.Type().Elem().Name()

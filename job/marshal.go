@@ -84,16 +84,9 @@ func checkProperties(properties []byte) error {
 
 // appendJSON appends v without HTML escaping, and leaves room for one more byte.
 func appendJSON(out []byte, v any) ([]byte, error) {
-	buffer := appender(out)
-	encoder := json.NewEncoder(&buffer)
+	buffer := bytes.NewBuffer(out)
+	encoder := json.NewEncoder(buffer)
 	encoder.SetEscapeHTML(false)
 	err := encoder.Encode(v)
-	return bytes.TrimSuffix(buffer, []byte("\n")), err
-}
-
-type appender []byte
-
-func (a *appender) Write(p []byte) (int, error) {
-	*a = append(*a, p...)
-	return len(p), nil
+	return bytes.TrimSuffix(buffer.Bytes(), []byte("\n")), err
 }

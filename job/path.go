@@ -2,7 +2,6 @@ package job
 
 import (
 	"fmt"
-	"reflect"
 	"strconv"
 	"strings"
 )
@@ -44,8 +43,6 @@ func at(step string, err error) error {
 	e.steps = append(e.steps, step)
 	return e
 }
-
-func keyText(key reflect.Value) string { return fmt.Sprint(key) }
 
 // briefError shortens to one line an error of other code, which may quote a whole value.
 type briefError struct{ error }

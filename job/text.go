@@ -5,6 +5,7 @@ import (
 	"encoding"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"reflect"
 	"strconv"
 	"unicode/utf16"
@@ -98,7 +99,7 @@ func findInvalidString(v reflect.Value) error {
 				return err
 			}
 			if err := findInvalidString(value); err != nil {
-				return atKey(keyText(key), err)
+				return atKey(fmt.Sprint(key), err)
 			}
 		}
 	case reflect.Slice, reflect.Array:

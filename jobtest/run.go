@@ -39,10 +39,10 @@ type Result struct {
 }
 
 // Option changes how [Run] enqueues its job.
-type Option func(*trial)
+type Option func(*watchedQueue)
 
-// trial is the queue of one call of [Run]. It sets the job's attempt, and notes how the job is settled.
-type trial struct {
+// watchedQueue is the queue of one call of [Run]. It sets the job's attempt, and notes how the job is settled.
+type watchedQueue struct {
 	queue.Queue
 	attempt int
 	headers []producer.Option
@@ -51,23 +51,23 @@ type trial struct {
 
 // Attempt runs the job as if it had failed n-1 times: its [job.Info] has this attempt, and the
 // failure rule counts a failure as the nth.
-func Attempt(n int) Option { return func(q *trial) { q.attempt = n } }
+func Attempt(n int) Option { return func(q *watchedQueue) { q.attempt = n } }
 
 // Header gives the job a header, as [producer.Header] does.
 func Header(name, value string) Option {
-	return func(q *trial) { q.headers = append(q.headers, producer.Header(name, value)) }
+	return func(q *watchedQueue) { q.headers = append(q.headers, producer.Header(name, value)) }
 }
 
 // On runs the job on a memory queue of the test's, with the settings that it has from millrace.With.
 // No job may be waiting there.
-func On(on queue.Queue) Option { return func(q *trial) { q.Queue = on } }
+func On(on queue.Queue) Option { return func(q *watchedQueue) { q.Queue = on } }
 
 // Run enqueues j and has a real consumer run it once: it goes through JSON and the registry, and
 // has its middleware, timeout and failure rule. Nothing is logged unless the options have a logger.
 // It ends the test, naming the field, if data of j is missing from the job that runs.
 func Run(t TB, jobs *job.Registry, j job.Job, options *consumer.Options, with ...Option) Result {
 	t.Helper()
-	q := &trial{Queue: memory.New(), attempt: 1}
+	q := &watchedQueue{Queue: memory.New(), attempt: 1}
 	for _, option := range with {
 		option(q)
 	}
@@ -112,16 +112,16 @@ func Run(t TB, jobs *job.Registry, j job.Job, options *consumer.Options, with ..
 	return result
 }
 
-func (q *trial) setAttempt(next producer.Handler) producer.Handler {
+func (q *watchedQueue) setAttempt(next producer.Handler) producer.Handler {
 	return func(ctx context.Context, jobs []producer.Outgoing) []producer.Result {
 		jobs[0].Message.Failures = q.attempt - 1
 		return next(ctx, jobs)
 	}
 }
 
-func (q *trial) Unwrap() queue.Queue { return q.Queue }
+func (q *watchedQueue) Unwrap() queue.Queue { return q.Queue }
 
-func (q *trial) Settle(ctx context.Context, settlements []queue.Settlement) []error {
+func (q *watchedQueue) Settle(ctx context.Context, settlements []queue.Settlement) []error {
 	q.settled = settlements[0]
 	return q.Queue.Settle(ctx, settlements)
 }

@@ -58,7 +58,7 @@ func lost(path string, sent, got reflect.Value) string {
 			return path
 		}
 	case jobfield.EncodesItself(t) || jobfield.DecodesItself(t):
-		// Its fields are its own affair, as a time's are, so the two are compared as JSON.
+		// Its fields may differ in equal values, as a time's do, so the two are compared as JSON.
 		return lost(path, reread(sent, anyType), reread(got, anyType))
 	case jobfield.IsDependency(t) && (kind == reflect.Interface || kind == reflect.Func || kind == reflect.Chan):
 	case kind == reflect.Pointer:
@@ -94,7 +94,7 @@ func lostField(path string, sent, got reflect.Value) (first string) {
 	return first
 }
 
-// lostUnexported judges field f of the struct sent. Whatever it has on arrival comes from a factory.
+// lostUnexported reports whether the unexported field f of the struct sent is lost. Whatever it has on arrival comes from a factory.
 func lostUnexported(f reflect.StructField, sent, want, have reflect.Value) bool {
 	switch {
 	case f.Type.Kind() == reflect.Pointer:
@@ -109,7 +109,7 @@ func lostUnexported(f reflect.StructField, sent, want, have reflect.Value) bool 
 
 func lostElement(path string, sent, got reflect.Value) string {
 	if sent.Type().Elem() == reflect.TypeFor[byte]() && reflect.DeepEqual(sent.Interface(), got.Interface()) {
-		return "" // a large payload is spared the walk
+		return "" // comparing a large payload byte by byte would be slow
 	}
 	for key, want := range sent.Seq2() {
 		var have reflect.Value

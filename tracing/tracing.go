@@ -51,9 +51,7 @@ type tracer struct {
 
 func newTracer(options *Options) *tracer {
 	t := &tracer{Options: *cmp.Or(options, &Options{})}
-	if t.Provider == nil {
-		t.Provider = otel.GetTracerProvider()
-	}
+	t.Provider = cmp.Or(t.Provider, otel.GetTracerProvider())
 	if t.Propagator == nil {
 		t.Propagator = propagation.TraceContext{}
 	}

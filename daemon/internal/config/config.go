@@ -164,7 +164,7 @@ func Load(r Request) (*Config, error) {
 	if err := report(errors.Join(errs...)); err != nil {
 		return nil, err
 	}
-	c.dropOthersSchedules()
+	c.dropSchedulesOfOtherQueue()
 	slices.SortFunc(c.Secrets, func(a, b string) int { return len(b) - len(a) })
 	return c, nil
 }

@@ -1,6 +1,6 @@
 package config
 
-// minToken is the dashboard's own least length.
+// minToken is the shortest token that the dashboard accepts.
 const minToken = 16
 
 func (c *Config) token(v value) (string, error) {

@@ -77,7 +77,7 @@ func (c *Config) readJob(name string, v value) error {
 		key, problem := c.checkJob(&j)
 		err = v.at(key).wrap(problem)
 	}
-	// A command that runs no job still wants the name of one whose variable is not set.
+	// A job with a mistake is kept too: enqueue needs its name even if one of its variables is not set.
 	c.Jobs = append(c.Jobs, j)
 	return err
 }
@@ -119,7 +119,7 @@ func (c *Config) readExec(j *Job, v value) error {
 	return err
 }
 
-// argument reads a value for a command, which may repeat it when it fails.
+// argument reads a value for a command. Its variables are secrets, as a failing command may print them.
 func (c *Config) argument(v value) (string, error) {
 	for _, variable := range v.variables() {
 		c.hide(os.Getenv(variable))

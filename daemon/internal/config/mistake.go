@@ -36,7 +36,7 @@ func (v value) wrap(err error) error {
 	return &mistake{v, err}
 }
 
-// want refuses a scalar. It quotes the value as written, so never what a variable holds.
+// want says what a scalar must be. It quotes the value as written, which hides what a variable holds.
 func (v value) want(what string) error {
 	return v.errorf("must be %s, not %.40q", what, v.node.Value)
 }

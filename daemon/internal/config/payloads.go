@@ -20,7 +20,7 @@ var (
 		name := func(*queue.Message) string { return s + uuid.NewString() }
 		return name, payload.CheckKey(name(nil)) == nil && !strings.HasPrefix(strings.ToLower(s), ".millrace")
 	})
-	// inFileTerms puts the library's names for its options as the file has them.
+	// inFileTerms replaces the library's names of options by the file's keys.
 	inFileTerms = strings.NewReplacer(
 		"the OffloadIf rule needs a payload Store", "offload needs a store: add store or --store",
 		"turn Link off", "turn link off", "KeyHeader", "key_header", "LinkHeader", "link_header", "LinkHosts", "link_hosts")
@@ -65,7 +65,7 @@ func sizeRule(v value) (payload.Rule, error) {
 	return payload.Over(bytes), nil
 }
 
-// checkPayloads waits for the overrides, which may name the store.
+// checkPayloads must run after the overrides are read, as they may name the store.
 func (c *Config) checkPayloads() error {
 	o := *c.Consumer.Payloads
 	if c.Store != nil {

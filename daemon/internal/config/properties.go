@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Aliases let a short file name itself, or stand for far more than it holds.
+// These limits are for YAML aliases, by which a value can contain itself or expand without bound.
 const (
 	maxPropertyDepth    = 100
 	maxPropertyBytes    = 4 * maxFileBytes

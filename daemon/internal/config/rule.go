@@ -32,9 +32,9 @@ var (
 	failedJob  = rule(behavior.DefaultFailedJob(), behavior.DefaultFailedJob())
 )
 
-// rule reads an action, or {action, threshold, then, delay}. With neither action nor threshold it
-// acts as standard does, and with no delay it waits as paced does.
-func rule(standard, paced behavior.Behavior) func(value) (behavior.Behavior, error) {
+// rule reads an action, or {action, threshold, then, delay}. Without an action or a threshold, the
+// action is that of standard. Without a delay, the waits are those of standardDelay.
+func rule(standard, standardDelay behavior.Behavior) func(value) (behavior.Behavior, error) {
 	return func(v value) (behavior.Behavior, error) {
 		var first, then behavior.Action
 		var threshold int
@@ -56,7 +56,7 @@ func rule(standard, paced behavior.Behavior) func(value) (behavior.Behavior, err
 		case then != 0 && threshold == 0:
 			return nil, v.errorf("then needs a threshold")
 		case delay == nil:
-			delay = delayOf(paced)
+			delay = delayOf(standardDelay)
 		}
 		if threshold != 0 {
 			return behavior.RequeueUntil(threshold, cmp.Or(then, behavior.ActionDeadLetter), delay), nil

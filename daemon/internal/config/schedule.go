@@ -59,9 +59,9 @@ func (c *Config) readSchedule(v value) (s schedule.Schedule, err error) {
 	return s, nil
 }
 
-// dropOthersSchedules leaves none to a worker that is narrowed to a later one of the file's queues:
-// each queue has its own state, so the ticks would be enqueued twice.
-func (c *Config) dropOthersSchedules() {
+// dropSchedulesOfOtherQueue removes the schedules if --queue chose one of the file's queues other than
+// the first. Each queue has its own state, so the ticks would be enqueued on both.
+func (c *Config) dropSchedulesOfOtherQueue() {
 	if slices.IndexFunc(c.listed, func(q Queue) bool { return q.Address.String() == c.Queues[0].Address.String() }) > 0 {
 		c.Schedules = nil
 	}

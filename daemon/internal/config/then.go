@@ -40,8 +40,8 @@ func (c *Config) AllQueues() []Queue {
 	return all
 }
 
-// followUp reads a job's name, or a mapping. Its queue waits for [Config.resolveFollowUps], since
-// the file may list the queues further down.
+// followUp reads a job's name, or a mapping. [Config.resolveFollowUps] finds its queue later,
+// since the file may list the queues further down.
 func (c *Config) followUp(v value) (*FollowUp, error) {
 	f := &FollowUp{entry: v}
 	err := v.readOr("job", fields{
@@ -58,8 +58,8 @@ func (c *Config) followUp(v value) (*FollowUp, error) {
 	return f, v.wrap(err)
 }
 
-// resolveFollowUps finds each follow-up's queue. If the command runs jobs, it also sees that each
-// unique key has a place.
+// resolveFollowUps finds each follow-up's queue. If the command runs jobs, it also requires
+// shared state for each unique key.
 func (c *Config) resolveFollowUps(runs bool) (err error) {
 	ours := c.listed
 	if runs { // another command's --queue may well be the queue of another worker
@@ -84,7 +84,7 @@ func (c *Config) resolveFollowUps(runs bool) (err error) {
 	return err
 }
 
-// needsStore reports whether q, if it could be read, keeps its shared state in the store.
+// needsStore reports whether q keeps its shared state in the store. It is false for a q with a mistake.
 func (q Queue) needsStore() bool { return q.Address.String() != "" && !q.Address.HoldsState() }
 
 // checkChains refuses follow-ups that come back to a job, and so would never end.

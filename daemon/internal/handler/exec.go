@@ -22,8 +22,8 @@ const (
 	exitNoRetry = 65
 	// signalSpread is how much sooner than the worker a command may get a signal meant for both.
 	signalSpread = 2 * time.Second
-	// A command that catches such a signal may exit with any code, and nothing shows that it got one.
-	// So no failure counts for signalEffect after the worker's own.
+	// signalEffect is how long after the worker's signal a command's failure does not count. The command
+	// may have caught the same signal, and can then exit with any code.
 	signalEffect = 5 * time.Second
 )
 
@@ -38,7 +38,7 @@ type Exec struct {
 	// Args is the program and its arguments.
 	Args []string
 	Dir  string
-	// Env is the whole environment, but for the job's facts. See [Environ].
+	// Env is the whole environment, but for the job's own variables. See [Environ].
 	Env []string
 	// Grace is how long the command has between being asked to stop and being killed.
 	Grace time.Duration
@@ -53,7 +53,7 @@ type Exec struct {
 // Run runs the command with the properties on its standard input. When it returns, the command
 // and all that it started have been ended.
 func (e *Exec) Run(ctx context.Context, properties json.RawMessage) error {
-	f := factsOf(ctx)
+	f := detailsOf(ctx)
 	cmd := exec.Command(e.Args[0], e.Args[1:]...)
 	cmd.Dir = e.Dir
 	cmd.Env = slices.Concat(e.Env, []string{"MILLRACE_JOB=" + f.job, "MILLRACE_JOB_ID=" + f.id, "MILLRACE_ATTEMPT=" + f.attempt})
@@ -112,13 +112,13 @@ func (e *Exec) execute(ctx context.Context, cmd *exec.Cmd, input []byte, stderr 
 	streams.started()
 
 	stopped := make(chan struct{})
-	spare := context.AfterFunc(ctx, func() {
+	cancelStop := context.AfterFunc(ctx, func() {
 		defer close(stopped)
 		group.stop(e.Grace)
 		ended() // a process that cannot be killed must not hold up the worker's exit
 	})
-	if err = cmd.Wait(); spare() {
-		streams.linger(ctx)
+	if err = cmd.Wait(); cancelStop() {
+		streams.awaitOutput(ctx)
 		return err
 	}
 	<-stopped

@@ -18,12 +18,12 @@ import (
 
 var traceparent = regexp.MustCompile(`^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$`)
 
-// facts is what a handler is told about its job, fit for a variable or a header.
-type facts struct{ job, id, attempt, traceparent string }
+// jobDetails is what a command or a target is told about its job, as text that a variable or a header can hold.
+type jobDetails struct{ job, id, attempt, traceparent string }
 
-func factsOf(ctx context.Context) facts {
+func detailsOf(ctx context.Context) jobDetails {
 	info, _ := job.InfoFrom(ctx)
-	f := facts{job: withoutControls(info.Name), id: withoutControls(info.ID), attempt: strconv.Itoa(info.Attempt)}
+	f := jobDetails{job: withoutControls(info.Name), id: withoutControls(info.ID), attempt: strconv.Itoa(info.Attempt)}
 	if trace.SpanContextFromContext(ctx).IsValid() {
 		// The worker has a span of its own for this run.
 		carrier := propagation.MapCarrier{}

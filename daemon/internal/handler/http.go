@@ -22,7 +22,7 @@ import (
 const (
 	// maxResponse is how much of a response is read before its connection is given up.
 	maxResponse = 1 << 20
-	// A Retry-After is kept within these, so that zero does not spin and a slip does not lose a job.
+	// A Retry-After is kept within these, so that zero does not spin and a wrong date does not hide a job for years.
 	minRetryAfter, maxRetryAfter = time.Second, 24 * time.Hour
 )
 
@@ -67,7 +67,7 @@ func (h *HTTP) Run(ctx context.Context, properties json.RawMessage) error {
 	response, err := h.Client.Do(request)
 	if err == nil {
 		defer response.Body.Close()
-		return h.judge(ctx, response)
+		return h.outcomeOf(ctx, response)
 	}
 	if ctx.Err() == nil && h.Shutdown.hasBegun() {
 		return interrupted() // a target in the same pod or unit is stopped with the worker
@@ -87,7 +87,7 @@ func (h *HTTP) request(ctx context.Context, body []byte) (*http.Request, error) 
 	if err != nil {
 		return nil, err
 	}
-	f, header := factsOf(ctx), request.Header
+	f, header := detailsOf(ctx), request.Header
 	header.Set("Content-Type", "application/json")
 	header.Set("User-Agent", "millrace")
 	maps.Copy(header, h.Header)
@@ -104,7 +104,7 @@ func (h *HTTP) request(ctx context.Context, body []byte) (*http.Request, error) 
 	return request, nil
 }
 
-func (h *HTTP) judge(ctx context.Context, response *http.Response) error {
+func (h *HTTP) outcomeOf(ctx context.Context, response *http.Response) error {
 	// The status decides; a body that breaks off changes nothing.
 	status, body := response.StatusCode, io.LimitReader(response.Body, maxResponse)
 	if status/100 == 2 {

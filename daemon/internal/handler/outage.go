@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// For quiet after a failure to connect, jobs are snoozed without another try.
-	quiet = 500 * time.Millisecond
+	// connectPause is how long after a failure to connect jobs are snoozed without another try.
+	connectPause = 500 * time.Millisecond
 	// A snooze is up to half the outage so far, so a backlog goes round only a few times.
 	minSnooze, maxSnooze = time.Second, 5 * time.Minute
 )
@@ -23,7 +23,7 @@ type outage struct {
 func (o *outage) recent() (wait time.Duration, down bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.last.IsZero() || time.Since(o.last) >= quiet {
+	if o.last.IsZero() || time.Since(o.last) >= connectPause {
 		return 0, false
 	}
 	return snoozeAfter(time.Since(o.began)), true

@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// lingerFor is how long a finished command's children, such as a tee, may go on writing.
-	lingerFor = time.Second
+	// outputWait is how long a finished command's children, such as a tee, may go on writing.
+	outputWait = time.Second
 	// smallInput fits in an empty pipe on every system, so writing it cannot block.
 	smallInput = 512
 )
 
-// streams are the pipes of one command. It never holds the worker's own descriptors, which it
+// streams are the pipes of one command. A command never gets the worker's own descriptors, which it
 // could block on, truncate or keep open.
 type streams struct {
 	stdin, feed *os.File // the two ends of its input
@@ -67,9 +67,9 @@ func (s *streams) started() {
 	}
 }
 
-// linger waits a little for the output to end.
-func (s *streams) linger(ctx context.Context) {
-	timeout := time.After(lingerFor)
+// awaitOutput waits a little for the output to end.
+func (s *streams) awaitOutput(ctx context.Context) {
+	timeout := time.After(outputWait)
 	for _, pipe := range s.outputs {
 		select {
 		case <-pipe.Ended:

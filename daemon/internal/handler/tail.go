@@ -10,7 +10,7 @@ import (
 const (
 	// tailBytes is how much output a failure's reason keeps: the end of a stack trace.
 	tailBytes = 2048
-	// keptBytes is more, so that a secret across the tail's edge is still recognised.
+	// keptBytes is how much is held, so that a secret which starts before the tail is still recognised.
 	keptBytes = 4 * tailBytes
 )
 

@@ -25,7 +25,7 @@ func Then(run Func, followUps []FollowUp) Func {
 	}
 	return func(ctx context.Context, properties json.RawMessage) error {
 		var options []producer.Option
-		if parent := factsOf(ctx).traceparent; parent != "" {
+		if parent := detailsOf(ctx).traceparent; parent != "" {
 			options = append(options, producer.Header("traceparent", parent))
 		}
 		for _, next := range followUps {

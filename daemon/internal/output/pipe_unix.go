@@ -16,12 +16,12 @@ const maxPipeBytes = 1 << 20
 func stopReading(pipe *os.File, _ <-chan struct{}) { _ = pipe.SetReadDeadline(time.Unix(1, 0)) }
 
 // unread returns what the pipe holds, and waits for no more.
-func unread(pipe *os.File) io.Reader { return io.LimitReader(impatient{pipe}, maxPipeBytes) }
+func unread(pipe *os.File) io.Reader { return io.LimitReader(nonBlockingReader{pipe}, maxPipeBytes) }
 
-// impatient reads a non-blocking file past its deadline, and ends when it would have to wait.
-type impatient struct{ file *os.File }
+// nonBlockingReader reads a non-blocking file past its deadline, and ends when it would have to wait.
+type nonBlockingReader struct{ file *os.File }
 
-func (r impatient) Read(p []byte) (n int, err error) {
+func (r nonBlockingReader) Read(p []byte) (n int, err error) {
 	conn, err := r.file.SyscallConn()
 	if err == nil {
 		err = conn.Control(func(fd uintptr) { n, _ = syscall.Read(int(fd), p) })

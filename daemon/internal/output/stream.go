@@ -97,7 +97,8 @@ func (s *Stream) Flush(ctx context.Context) {
 	}
 }
 
-// await reports whether ready came true while the reader was taking lines. The caller has the lock.
+// await waits until ready is true, and returns false if ctx ends or the reader stalls first. The
+// caller holds the lock.
 func (s *Stream) await(ctx context.Context, ready func() bool) bool {
 	for !ready() {
 		left := stallAfter - time.Since(s.moved)

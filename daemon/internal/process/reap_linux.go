@@ -18,8 +18,8 @@ import (
 
 const (
 	sweepEvery = 500 * time.Millisecond
-	// blindWait is how long a zombie is left for its owner, where the kernel has no pidfds.
-	blindWait = time.Minute
+	// waitWithoutPidfds is how long a zombie is left for its owner, where the kernel has no pidfds.
+	waitWithoutPidfds = time.Minute
 )
 
 // ReapOrphans collects the ended processes that this one inherits as PID 1 or as a subreaper, until
@@ -34,7 +34,7 @@ func ReapOrphans(ctx context.Context) {
 	}
 	wait := sweepEvery
 	if !hasPidfds() {
-		wait = blindWait
+		wait = waitWithoutPidfds
 	}
 	for since := map[zombie]time.Time{}; retry.Sleep(ctx, sweepEvery); {
 		since = sweep(since, wait)

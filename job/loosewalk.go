@@ -9,23 +9,23 @@ import (
 	"github.com/millrace/millrace/internal/core/jobfield"
 )
 
-// tighten respells the loose values in properties, which are valid JSON, as encoding/json wants
+// convertLoose respells the loose values in properties, which are valid JSON, as encoding/json wants
 // them for type t. Every other byte stays. Its error names the first value that cannot bind.
-func tighten(properties []byte, t reflect.Type) ([]byte, error) {
-	w := tightener{cursor: cursor{data: properties}, out: make([]byte, 0, len(properties)+64)}
+func convertLoose(properties []byte, t reflect.Type) ([]byte, error) {
+	w := looseWalker{cursor: cursor{data: properties}, out: make([]byte, 0, len(properties)+64)}
 	if err := w.walk(t, false); err != nil {
 		return nil, err
 	}
 	return append(w.out, properties[w.copied:]...), nil
 }
 
-type tightener struct {
+type looseWalker struct {
 	cursor
 	out    []byte
 	copied int // how much of the input out stands for
 }
 
-func (w *tightener) walk(t reflect.Type, quoted bool) error {
+func (w *looseWalker) walk(t reflect.Type, quoted bool) error {
 	for t.Kind() == reflect.Pointer && w.peek() != 'n' {
 		t = t.Elem()
 	}
@@ -44,7 +44,7 @@ func (w *tightener) walk(t reflect.Type, quoted bool) error {
 	return w.leaf(t, quoted)
 }
 
-func (w *tightener) walkStruct(fields fields) error {
+func (w *looseWalker) walkStruct(fields fields) error {
 	for key := range w.members() {
 		if f := fields.find(key); f == nil {
 			w.value()
@@ -55,7 +55,7 @@ func (w *tightener) walkStruct(fields fields) error {
 	return nil
 }
 
-func (w *tightener) walkMap(t reflect.Type) error {
+func (w *looseWalker) walkMap(t reflect.Type) error {
 	for key := range w.members() {
 		if _, ok := mapKey(t.Key(), string(key)); !ok {
 			return atKey(string(key), fmt.Errorf("the key is not a valid %s", t.Key()))
@@ -67,7 +67,7 @@ func (w *tightener) walkMap(t reflect.Type) error {
 	return nil
 }
 
-func (w *tightener) walkList(t reflect.Type) error {
+func (w *looseWalker) walkList(t reflect.Type) error {
 	for i := range w.elements() {
 		if t.Kind() == reflect.Array && i >= t.Len() {
 			w.value() // encoding/json ignores it
@@ -78,7 +78,7 @@ func (w *tightener) walkList(t reflect.Type) error {
 	return nil
 }
 
-func (w *tightener) leaf(t reflect.Type, quoted bool) error {
+func (w *looseWalker) leaf(t reflect.Type, quoted bool) error {
 	value := w.value()
 	refusal := tryDecode(value, t, quoted)
 	if refusal == nil {
