@@ -94,6 +94,12 @@ func (k *Keeper[T]) TryDrop(item T) (end time.Time, dropped bool) {
 func (k *Keeper[T]) Drop(items ...T) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	// Those that no call has go first, or they would keep falling due while the others are awaited.
+	for _, item := range items {
+		if !k.held[item].inCall {
+			delete(k.held, item)
+		}
+	}
 	for _, item := range items {
 		for k.held[item].inCall {
 			k.returned.Wait()

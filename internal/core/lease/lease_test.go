@@ -80,3 +80,24 @@ func TestAnItemIsNotDroppedWhileACallHasIt(t *testing.T) {
 		require.Equal(t, []int{2, 1, 0}, []int{<-sizes, <-sizes, len(sizes)})
 	})
 }
+
+func TestDroppedItemsAreNotRenewedWhileAnotherIsAwaited(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		var renewed []int
+		k := lease.Keep(t.Context(), lease.Options[int]{
+			Batch: 1, Length: func(int) time.Duration { return 30 * time.Second },
+			Renew: func(_ context.Context, items []int) []error {
+				renewed = append(renewed, items...)
+				time.Sleep(8 * time.Second)
+				return []error{nil}
+			},
+		})
+		k.Hold(1, time.Now())
+		time.Sleep(5 * time.Second)
+		k.Hold(2, time.Now())
+		time.Sleep(6 * time.Second)
+		k.Drop(1, 2)
+		k.Close()
+		require.Equal(t, []int{1}, renewed)
+	})
+}
