@@ -25,8 +25,8 @@ import (
 // These variables steer a child process.
 const (
 	roleVariable = "CHAOS_ROLE"
-	// mendedVariable makes broken jobs succeed.
-	mendedVariable = "CHAOS_MENDED"
+	// fixedVariable makes broken jobs succeed.
+	fixedVariable = "CHAOS_FIXED"
 	// plainUserVariable takes away root's right to write to any file.
 	plainUserVariable = "CHAOS_PLAIN_USER"
 	// memoryVariable is how many more bytes the kernel lets the process map.

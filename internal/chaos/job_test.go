@@ -25,12 +25,12 @@ type Record struct {
 	Work time.Duration `json:",omitempty"`
 	// Data is noise that follows from N.
 	Data []byte `json:",omitempty"`
-	// Flaky fails its first attempt, Broken is a dead letter until mended, and Fatal kills its worker.
+	// Flaky fails its first attempt, Broken is a dead letter until it is fixed, and Fatal kills its worker.
 	Flaky, Broken, Fatal bool `json:",omitempty"`
 }
 
 func (r Record) Execute(ctx context.Context) error {
-	if r.Broken && os.Getenv(mendedVariable) == "" {
+	if r.Broken && os.Getenv(fixedVariable) == "" {
 		return job.NoRetry(errors.New("broken"))
 	}
 	info, _ := job.InfoFrom(ctx)

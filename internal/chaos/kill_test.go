@@ -49,7 +49,7 @@ func TestKills(t *testing.T) {
 			o.Count, o.Batch, o.FlakyEvery, o.Work, kills = form(2000, 1_000_000), form(10, 100), 200, time.Millisecond, form(8, 200)
 		}
 		r.concurrency = form(8, 32)
-		r.finish(r.slaughter(o, kills)...)
+		r.finish(r.sendAndKill(o, kills)...)
 	})
 }
 
@@ -58,7 +58,7 @@ func TestKillsDuringClaimChecks(t *testing.T) {
 		r.expectDepth()
 		r.backend.addStore(r.T)
 		o := order{Count: form(100, 1000), FlakyEvery: 10, DataBytes: 4000, Batch: 4, Record: Record{Work: 5 * time.Millisecond}}
-		r.conclude(r.slaughter(o, form(4, 20))...)
+		r.conclude(r.sendAndKill(o, form(4, 20))...)
 		// The second copy of a job can find that the first has taken the payload with it.
 		for _, letter := range r.deadLetters(r.queue()) {
 			assert.Equal(r, queue.BadMessage, letter.Class)
@@ -68,9 +68,9 @@ func TestKillsDuringClaimChecks(t *testing.T) {
 	})
 }
 
-// slaughter sends at least the order's jobs through a producer and two workers, and spreads kills
+// sendAndKill sends at least the order's jobs through a producer and two workers, and spreads kills
 // over the run. Every fourth hits the producer in mid-order, the others a worker that is busy.
-func (r *rig) slaughter(all order, kills int) (survivors []*process) {
+func (r *rig) sendAndKill(all order, kills int) (survivors []*process) {
 	workers, producer := []*process{r.worker(), r.worker()}, r.producer()
 	part := func(count int) order {
 		o := all

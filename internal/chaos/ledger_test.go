@@ -21,15 +21,15 @@ const (
 	succeeded event = 's'
 )
 
-// ledger is what happened to each job, by the word of the processes and not of the queue.
+// ledger is what happened to each job, as the processes report it and not the queue.
 type ledger struct {
 	mu   sync.Mutex
 	jobs map[int]*entry
-	tally
+	jobCounts
 }
 
-// tally counts jobs, not runs.
-type tally struct {
+// jobCounts counts jobs, not runs.
+type jobCounts struct {
 	accepted, succeeded int
 	// owed are accepted and have not succeeded.
 	owed int
@@ -71,10 +71,10 @@ func (l *ledger) add(p *process, e event, n, attempt int) {
 	}
 }
 
-func (l *ledger) now() tally {
+func (l *ledger) now() jobCounts {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.tally
+	return l.jobCounts
 }
 
 // audit is the ledger's verdict.
@@ -102,8 +102,9 @@ func (l *ledger) audit(dead map[int]bool) audit {
 	return a
 }
 
-// blame spares one run of a first attempt, and as many of a retry as the attempt before it had,
-// since each of those may have written a retry. It spares sound workers first, and then the latest.
+// blame charges a job's needless runs to the workers that made them. A first attempt needs one run,
+// and a retry as many as the attempt before it had, since each of those may have written a retry.
+// The runs of workers that had faults are charged first, and then the earliest.
 func (a *audit) blame(runs []run) {
 	for attempt, spared := 1, 1; ; attempt++ {
 		var faulty, sound []*process

@@ -47,7 +47,7 @@ func (r *rig) throughFault(options *proxy.Options, fault func(*network)) audit {
 	r.backend = r.backend.via(n.Address())
 
 	n.busy = r.worker()
-	stop := r.trickle(producer.New(r.open(r.backend), nil))
+	stop := r.keepEnqueuing(producer.New(r.open(r.backend), nil))
 	r.awaitSuccesses(10)
 	fault(n)
 	healed, at := r.ledger.now(), time.Now()
@@ -58,8 +58,8 @@ func (r *rig) throughFault(options *proxy.Options, fault func(*network)) audit {
 	return r.finish(n.busy)
 }
 
-// trickle enqueues, whatever the errors, so that a few jobs are always running.
-func (r *rig) trickle(p *producer.Producer) (stop func()) {
+// keepEnqueuing enqueues, whatever the errors, so that a few jobs are always running.
+func (r *rig) keepEnqueuing(p *producer.Producer) (stop func()) {
 	ctx, cancel := context.WithCancel(r.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -74,8 +74,8 @@ func (r *rig) trickle(p *producer.Producer) (stop func()) {
 	return stop
 }
 
-// endure waits out a fault, and counts attempts: a loop that spins makes thousands a second.
-func (n *network) endure(length time.Duration) {
+// waitOut lets a fault last, and counts attempts: a loop that spins makes thousands a second.
+func (n *network) waitOut(length time.Duration) {
 	attempts := func() (connections, requests, errors int, cpu float64) {
 		m := n.busy.metrics()
 		return n.Connections(), int(n.refused.Load()), int(m[serviceErrors]), m[cpuSeconds]
@@ -121,7 +121,7 @@ func TestAnOutage(t *testing.T) {
 	each(t, clouds, lease, func(r *rig) {
 		r.throughFault(nil, func(n *network) {
 			n.Break(proxy.Down)
-			n.endure(form(lease+time.Second, time.Minute))
+			n.waitOut(form(lease+time.Second, time.Minute))
 			n.awaitUnready()
 			n.Break(proxy.None)
 		})
@@ -136,7 +136,7 @@ func breaking(fault proxy.Fault) func(*rig) {
 	return func(r *rig) {
 		r.throughFault(nil, func(n *network) {
 			n.Break(fault)
-			n.endure(faultLength())
+			n.waitOut(faultLength())
 			n.Break(proxy.None)
 		})
 	}
@@ -161,7 +161,7 @@ func testRefusal(t *testing.T, no *refusal) {
 		r.throughFault(nil, func(n *network) {
 			n.refusal.Store(no)
 			n.tellBroker(no.serviceBus, time.Hour)
-			n.endure(faultLength())
+			n.waitOut(faultLength())
 			n.await("the worker to meet the refusal", func() bool { return n.busy.metrics()[serviceErrors] > 0 })
 			n.refusal.Store(nil)
 			n.tellBroker(no.serviceBus, 0)

@@ -44,7 +44,7 @@ func TestKillsDuringARedrive(t *testing.T) {
 		r.conclude(r.worker())
 		require.Zero(r, r.ledger.now().succeeded)
 
-		r.env = []string{mendedVariable + "=true"}
+		r.env = []string{fixedVariable + "=true"}
 		worker, killed := r.worker(), 0
 		worker.awaitSaying("msg=started")
 		for range kills {

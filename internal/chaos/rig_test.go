@@ -224,8 +224,8 @@ func (r *rig) conclude(workers ...*process) {
 	}
 }
 
-// troubles are what a worker logs when it may have lost leases, as it can on a machine that stalls.
-var troubles = regexp.MustCompile(`lost a job's lease|could not settle a job|the queue is failing`)
+// lossWarnings are what a worker logs when it may have lost leases, as it can on a machine that stalls.
+var lossWarnings = regexp.MustCompile(`lost a job's lease|could not settle a job|the queue is failing`)
 
 // judge holds the ledger to the promise. A worker has at most twice its concurrency in flight,
 // running or waiting to be acknowledged, so no fault can repeat more.
@@ -241,7 +241,7 @@ func (r *rig) judge(dead map[int]bool) audit {
 		if faults == 0 {
 			unharmed += repeats
 		}
-		if troubles.MatchString(p.said()) {
+		if lossWarnings.MatchString(p.said()) {
 			faults++
 		}
 		unexplained, most = unexplained+max(0, repeats-faults*2*r.concurrency), max(most, repeats)

@@ -28,12 +28,12 @@ func (p *process) limitFiles(bytes uint64) {
 
 func (r *rig) requireSoundFile() {
 	var verdict string
-	require.NoError(r, r.outsider().QueryRow(`PRAGMA integrity_check`).Scan(&verdict))
+	require.NoError(r, r.openDatabase().QueryRow(`PRAGMA integrity_check`).Scan(&verdict))
 	require.Equal(r, "ok", verdict)
 }
 
-// outsider opens the queue's file as another program would.
-func (r *rig) outsider() *sql.DB {
+// openDatabase opens the queue's file as another program would.
+func (r *rig) openDatabase() *sql.DB {
 	db, err := sql.Open("sqlite", r.backend.Name+"?_pragma=busy_timeout(60000)&_txlock=immediate")
 	require.NoError(r, err)
 	r.Cleanup(func() { db.Close() })
@@ -73,7 +73,7 @@ func TestALockHeldPastTheLease(t *testing.T) {
 		worker, producer := r.worker(), r.producer()
 		producer.ask(order{Count: 40, FlakyEvery: 5, Record: Record{Work: 200 * time.Millisecond}})
 		r.awaitSuccesses(1)
-		tx, err := r.outsider().Begin()
+		tx, err := r.openDatabase().Begin()
 		require.NoError(r, err)
 		start, cpu := time.Now(), worker.metrics()[cpuSeconds]
 		producer.ask(order{Count: 10})
@@ -123,7 +123,7 @@ func TestADamagedFileStopsTheWorker(t *testing.T) {
 	each(t, onlySQLite, lease, func(r *rig) {
 		r.enqueue(r.queue(), order{Count: 10})
 		require.NoError(r, r.queue().Close())
-		db := r.outsider()
+		db := r.openDatabase()
 		var page, size int64
 		require.NoError(r, db.QueryRow(`SELECT rootpage, page_size FROM sqlite_schema, pragma_page_size WHERE name = 'millrace_fresh'`).Scan(&page, &size))
 		require.NoError(r, db.Close())

@@ -25,7 +25,7 @@ func (q *Queue) Counts(ctx context.Context) (queue.Counts, error) {
 	if err != nil {
 		return queue.Counts{}, err
 	}
-	dead, err := q.countDead(ctx)
+	dead, err := steps{q}.CountDead(ctx)
 	if err != nil && !azure.Denied(err) {
 		return queue.Counts{}, err
 	}
@@ -33,8 +33,8 @@ func (q *Queue) Counts(ctx context.Context) (queue.Counts, error) {
 }
 
 // count includes hidden messages. It is nil if the reply has none.
-func (q *Queue) count(ctx context.Context, s *store) (count *int, err error) {
-	err = q.persist(ctx, s, func(ctx context.Context) error {
+func (q *Queue) count(ctx context.Context, s *serviceQueue) (count *int, err error) {
+	err = q.retrying(ctx, s, func(ctx context.Context) error {
 		properties, err := s.client.GetProperties(ctx, nil)
 		if n := properties.ApproximateMessagesCount; n != nil {
 			count = new(int(*n))
@@ -58,9 +58,9 @@ func (q *Queue) Peek(ctx context.Context, limit int) ([]queue.Message, error) {
 	return messages, err
 }
 
-func (q *Queue) peek(ctx context.Context, s *store, limit int) (messages []*sdk.PeekedMessage, err error) {
-	err = q.persist(ctx, s, func(ctx context.Context) error {
-		return listing(ctx, func(ctx context.Context) error {
+func (q *Queue) peek(ctx context.Context, s *serviceQueue, limit int) (messages []*sdk.PeekedMessage, err error) {
+	err = q.retrying(ctx, s, func(ctx context.Context) error {
+		return requireList(ctx, func(ctx context.Context) error {
 			response, err := s.client.PeekMessages(ctx, &sdk.PeekMessagesOptions{NumberOfMessages: new(int32(min(limit, maxReceive)))})
 			messages = response.Messages
 			return err
@@ -72,7 +72,7 @@ func (q *Queue) peek(ctx context.Context, s *store, limit int) (messages []*sdk.
 // Purge implements [queue.Admin].
 func (q *Queue) Purge(ctx context.Context) error {
 	for {
-		err := q.persist(ctx, q.live, func(context.Context) error {
+		err := q.retrying(ctx, q.live, func(context.Context) error {
 			ctx, cancel := context.WithTimeout(ctx, clearTimeout)
 			defer cancel()
 			_, err := q.live.client.ClearMessages(ctx, nil)
@@ -89,8 +89,8 @@ func (q *Queue) Purge(ctx context.Context) error {
 // is already gone is no error. Stop sending and receiving first, since either creates the queue again.
 func (q *Queue) Delete(ctx context.Context) error {
 	var errs []error
-	for _, s := range []*store{q.live, q.poison} {
-		err := q.persist(ctx, s, func(ctx context.Context) error {
+	for _, s := range []*serviceQueue{q.live, q.poison} {
+		err := q.retrying(ctx, s, func(ctx context.Context) error {
 			_, err := s.client.Delete(ctx, nil)
 			if missing(err) || queueerror.HasCode(err, queueerror.QueueBeingDeleted) {
 				return nil
@@ -104,11 +104,11 @@ func (q *Queue) Delete(ctx context.Context) error {
 
 // Check looks for what could lose jobs or keep them from being dead-lettered. It changes nothing.
 func (q *Queue) Check(ctx context.Context) (warnings []string, err error) {
-	for _, s := range []*store{q.live, q.poison} {
+	for _, s := range []*serviceQueue{q.live, q.poison} {
 		messages, err := q.peek(ctx, s, maxReceive)
 		switch {
 		case s == q.poison && missing(err):
-			if !q.connection.keyed {
+			if !q.connection.hasKey {
 				warnings = append(warnings, fmt.Sprintf("%s does not exist: create it, unless workers may create queues", s.name))
 			}
 		case s == q.poison && azure.Denied(err):
@@ -126,9 +126,9 @@ func (q *Queue) Check(ctx context.Context) (warnings []string, err error) {
 	return warnings, nil
 }
 
-// persist makes an SDK call on s, and repeats it after a passing fault.
-func (q *Queue) persist(ctx context.Context, s *store, call func(context.Context) error) error {
-	if q.closed.Load() {
+// retrying makes an SDK call on s, and repeats it after a passing fault.
+func (q *Queue) retrying(ctx context.Context, s *serviceQueue, call func(context.Context) error) error {
+	if q.closed() {
 		return queue.ErrClosed
 	}
 	return retry.Do(ctx, func(ctx context.Context) error { return s.describe(call(ctx)) })

@@ -16,7 +16,7 @@ import (
 	"net"
 	"regexp"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/millrace/millrace/internal/core/retry"
@@ -39,12 +39,15 @@ var legalName = regexp.MustCompile(`^[a-z0-9]+(-[a-z0-9]+)*$`)
 
 // Queue is a Storage queue with its poison queue. It implements [queue.Queue] and [queue.Admin].
 type Queue struct {
-	live, poison *store
+	live, poison *serviceQueue
 	connection   connection
 	plainText    bool
 	log          *slog.Logger
-	closed       atomic.Bool
-	updates      background
+
+	// alive ends with Close, which then waits for the updates: each holds a read lock while it runs.
+	alive   context.Context
+	end     context.CancelFunc
+	updates sync.RWMutex
 }
 
 var (
@@ -69,26 +72,26 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 		return nil, err
 	}
 	q := &Queue{
-		live:       &store{name: name, client: c.client.NewQueueClient(name), mustExist: options.MustExist},
-		poison:     &store{name: name + poisonSuffix, client: c.client.NewQueueClient(name + poisonSuffix)},
+		live:       &serviceQueue{name: name, client: c.client.NewQueueClient(name), mustExist: options.MustExist},
+		poison:     &serviceQueue{name: name + poisonSuffix, client: c.client.NewQueueClient(name + poisonSuffix)},
 		connection: c,
 		plainText:  options.PlainText,
 		log:        cmp.Or(options.Logger, slog.Default()).With("queue", name),
 	}
 	err = retry.Do(ctx, func(ctx context.Context) error {
-		return q.live.creating(ctx, func() error {
+		return q.live.createIfMissing(ctx, func() error {
 			_, err := q.live.client.GetProperties(ctx, nil)
 			return err
 		})
 	})
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
-		err = queue.Permanent(err) // a name that stays unknown at the start is a mistyped account
+		err = queue.Permanent(err) // a host that is still unknown after retries means a mistyped account
 	}
 	if err != nil && !outOfScope(err) {
 		c.closeIdle()
 		return nil, err
 	}
-	q.updates.ctx, q.updates.cancel = context.WithCancel(context.Background())
+	q.alive, q.end = context.WithCancel(context.Background())
 	return q, nil
 }
 
@@ -103,8 +106,11 @@ func (q *Queue) Limits() queue.Limits {
 
 // Close implements [queue.Queue].
 func (q *Queue) Close() error {
-	q.closed.Store(true)
-	q.updates.stop()
+	q.end()
+	q.updates.Lock()
+	defer q.updates.Unlock()
 	q.connection.closeIdle()
 	return nil
 }
+
+func (q *Queue) closed() bool { return q.alive.Err() != nil }

@@ -122,7 +122,7 @@ func TestBounceNearTheDefaultExpiryCopiesTheTextUnchanged(t *testing.T) {
 	f.put(f.live, hello)
 	q := f.open()
 	d := f.receive(q)
-	receiptOf(d).vanishes = time.Now().Add(time.Hour) // as it would be a week later
+	receiptOf(d).expiresAt = time.Now().Add(time.Hour) // as it would be a week later
 	f.settle(q, queue.Settlement{Delivery: d, Action: queue.Bounce})
 	m := f.only(f.live)
 	assert.Equal(t, hello, *m.MessageText)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/millrace/millrace/internal/core/azure"
 	"github.com/millrace/millrace/internal/core/envelope"
 	"github.com/millrace/millrace/internal/core/relay"
 	"github.com/millrace/millrace/queue"
@@ -15,22 +14,13 @@ const externalReason = "put in the poison queue by another program, or too large
 // WalkDead implements [queue.Admin]. The letters are hidden from other walks while it runs. A walk
 // that misses some for that reason ends with an error, if the credential may count them.
 func (q *Queue) WalkDead(ctx context.Context, filter queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate) (int, error) {
-	if q.closed.Load() {
+	if q.closed() {
 		return 0, queue.ErrClosed
 	}
-	return relay.Walk(ctx, steps{q}, q.receiveDead, filter, visit)
+	return relay.Walk(ctx, steps{q}, filter, visit)
 }
 
-// CountDead implements [relay.Counter].
-func (q steps) CountDead(ctx context.Context) (int, error) {
-	count, err := q.countDead(ctx)
-	if err == nil && count == nil {
-		err = queue.Permanent(azure.ErrIncomplete) // the walk goes on without a count
-	}
-	return value(count), err
-}
-
-func (q *Queue) countDead(ctx context.Context) (*int, error) {
+func (q steps) CountDead(ctx context.Context) (*int, error) {
 	count, err := q.count(ctx, q.poison)
 	if missing(err) {
 		return new(0), nil
@@ -38,7 +28,7 @@ func (q *Queue) countDead(ctx context.Context) (*int, error) {
 	return count, err
 }
 
-func (q *Queue) receiveDead(ctx context.Context) ([]relay.Letter, error) {
+func (q steps) ReceiveDead(ctx context.Context) ([]relay.Letter, error) {
 	deliveries, err := q.poison.dequeue(ctx, maxReceive, relay.WalkLease)
 	if missing(err) {
 		return nil, nil

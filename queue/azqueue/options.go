@@ -48,8 +48,8 @@ type Options struct {
 type connection struct {
 	client    *sdk.ServiceClient
 	closeIdle func()
-	// keyed reports that it holds the account's key, which allows everything.
-	keyed bool
+	// hasKey reports that it holds the account's key, which allows everything.
+	hasKey bool
 }
 
 func (o *Options) connect() (c connection, err error) {
@@ -83,7 +83,7 @@ func (o *Options) connect() (c connection, err error) {
 		if key, err = sdk.NewSharedKeyCredential(endpoint.Name, endpoint.Key); err == nil {
 			c.client, err = sdk.NewServiceClientWithSharedKeyCredential(endpoint.URL, key, &options)
 		}
-		c.keyed = true
+		c.hasKey = true
 	default:
 		c.client, err = sdk.NewServiceClientWithNoCredential(endpoint.URL, &options)
 	}

@@ -18,16 +18,16 @@ import (
 type receipt struct {
 	relay.Progress
 	content
-	from  *store
-	id    string
-	lease *lease
+	from *serviceQueue
+	id   string
+	pop  popReceipt
 	// text is the message as received. An update overwrites it, so each sends it back.
 	text string
 	// inserted is when the service took this message, which may be a copy.
 	inserted time.Time
-	// vanishes, unless zero, is when by our clock the service deletes the message.
-	vanishes time.Time
-	// deleting reports a delete whose answer never came.
+	// expiresAt, unless zero, is when by our clock the service deletes the message.
+	expiresAt time.Time
+	// deleting reports that a delete got no answer, so a message that is then missing counts as deleted.
 	deleting bool
 }
 
@@ -35,7 +35,7 @@ func receiptOf(d *queue.Delivery) *receipt { return d.Receipt.(*receipt) }
 
 // Receive implements [queue.Queue]. The service cannot wait, so it returns at once.
 func (q *Queue) Receive(ctx context.Context, request queue.Request) (deliveries []*queue.Delivery, err error) {
-	if q.closed.Load() {
+	if q.closed() {
 		return nil, queue.ErrClosed
 	}
 	if err := ctx.Err(); err != nil {
@@ -43,7 +43,7 @@ func (q *Queue) Receive(ctx context.Context, request queue.Request) (deliveries 
 	}
 	lingering, cancel := retry.Linger(ctx, relay.Linger)
 	defer cancel()
-	err = q.live.creating(lingering, func() (err error) {
+	err = q.live.createIfMissing(lingering, func() (err error) {
 		deliveries, err = q.live.dequeue(lingering, request.Max, request.Lease)
 		return err
 	})
@@ -53,12 +53,12 @@ func (q *Queue) Receive(ctx context.Context, request queue.Request) (deliveries 
 	return deliveries, err
 }
 
-// dequeue returns the SDK's error as it is.
-func (s *store) dequeue(ctx context.Context, limit int, lease time.Duration) ([]*queue.Delivery, error) {
+// dequeue makes one receive. It returns the SDK's error as it is, for its caller to describe.
+func (s *serviceQueue) dequeue(ctx context.Context, limit int, lease time.Duration) ([]*queue.Delivery, error) {
 	seconds := max(relay.Seconds(lease, maxHidden), 1)
 	asked := time.Now()
 	var response sdk.DequeueMessagesResponse
-	err := listing(ctx, func(ctx context.Context) (err error) {
+	err := requireList(ctx, func(ctx context.Context) (err error) {
 		response, err = s.client.DequeueMessages(ctx, &sdk.DequeueMessagesOptions{
 			NumberOfMessages: new(int32(min(max(limit, 1), maxReceive))), VisibilityTimeout: &seconds,
 		})
@@ -75,16 +75,16 @@ func (s *store) dequeue(ctx context.Context, limit int, lease time.Duration) ([]
 	}
 	deliveries := make([]*queue.Delivery, len(response.Messages))
 	for i, m := range response.Messages {
-		r := &receipt{from: s, id: *m.MessageID, lease: newLease(*m.PopReceipt), text: *m.MessageText, inserted: value(m.InsertionTime)}
+		r := &receipt{from: s, id: *m.MessageID, pop: popReceipt{current: *m.PopReceipt}, text: *m.MessageText, inserted: value(m.InsertionTime)}
 		r.content = parseText(r.text)
 		d := &queue.Delivery{
 			Message: r.message(r.id, r.inserted), Lease: time.Duration(seconds) * time.Second, Receipt: r,
 		}
 		if expiry := value(m.ExpirationTime); expires(expiry) {
-			r.vanishes = asked.Add(expiry.Sub(*cmp.Or(response.Date, &asked)))
+			r.expiresAt = asked.Add(expiry.Sub(*cmp.Or(response.Date, &asked)))
 			// A lifetime that another program chose is kept through retries; the default is not.
 			if d.Expires.IsZero() && !hasDefaultLifetime(r.inserted, expiry) {
-				d.Expires = r.vanishes
+				d.Expires = r.expiresAt
 			}
 		}
 		d.InPlace = !relay.HasRoom(&d.Message, r.room())

@@ -199,7 +199,7 @@ func TestWalkWaitsForLettersThatAnotherWalkHides(t *testing.T) {
 	f := parallelFixture(t)
 	f.put(f.poison, hello)
 	other := f.open()
-	held, err := other.receiveDead(t.Context())
+	held, err := steps{other}.ReceiveDead(t.Context())
 	require.NoError(t, err)
 
 	var receives atomic.Int32

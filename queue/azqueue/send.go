@@ -24,7 +24,7 @@ func (q *Queue) Send(ctx context.Context, messages []queue.Message) []queue.Sent
 func (q *Queue) send(ctx context.Context, m *queue.Message) (id string, err error) {
 	c, size := q.prepare(m)
 	switch {
-	case q.closed.Load():
+	case q.closed():
 		return "", queue.ErrClosed
 	case m.Group != "":
 		return "", fmt.Errorf("%w: Storage Queues have no ordered groups; use Service Bus, an SQS FIFO queue or SQLite", queue.ErrUnsupported)

@@ -18,13 +18,13 @@ import (
 // wasBare, as a dead letter's Encoding, says that a redrive takes the wrapper off again.
 const wasBare = "bare"
 
-// expiryMargin is the least life that a released message must have left when it is due, or else
-// it is copied: workers may be down or busy then.
+// expiryMargin is the least life that a released message must have left when it is due. One with
+// less is copied, as workers may be down or busy at that time.
 const expiryMargin = 24 * time.Hour
 
 // Extend implements [queue.Queue].
 func (q *Queue) Extend(ctx context.Context, deliveries []*queue.Delivery) []error {
-	if q.closed.Load() {
+	if q.closed() {
 		return slices.Repeat([]error{queue.ErrClosed}, len(deliveries))
 	}
 	return relay.Extend(ctx, steps{q}, deliveries)
@@ -32,7 +32,7 @@ func (q *Queue) Extend(ctx context.Context, deliveries []*queue.Delivery) []erro
 
 // Settle implements [queue.Queue].
 func (q *Queue) Settle(ctx context.Context, settlements []queue.Settlement) []error {
-	if q.closed.Load() {
+	if q.closed() {
 		return slices.Repeat([]error{queue.ErrClosed}, len(settlements))
 	}
 	errs := relay.Settle(ctx, steps{q}, settlements)
@@ -45,14 +45,14 @@ func (q *Queue) Settle(ctx context.Context, settlements []queue.Settlement) []er
 	return errs
 }
 
-// steps implements [relay.Service].
+// steps implements [relay.DeadQueue].
 type steps struct{ *Queue }
 
 func (q steps) Stays(s *queue.Settlement) bool {
 	r := receiptOf(s.Delivery)
 	// Left in place, a message with the default lifetime could be deleted unseen.
-	endangered := !r.vanishes.IsZero() && s.Delivery.Expires.IsZero() && time.Until(r.vanishes)-expiryMargin < min(s.Delay, maxHidden)
-	return r.from == q.live && keepsText(s) && !endangered
+	expiresSoon := !r.expiresAt.IsZero() && s.Delivery.Expires.IsZero() && time.Until(r.expiresAt)-expiryMargin < min(s.Delay, maxHidden)
+	return r.from == q.live && keepsText(s) && !expiresSoon
 }
 
 // keepsText reports whether a Release or Bounce must leave the message's text as it is.
@@ -63,16 +63,16 @@ func keepsText(s *queue.Settlement) bool {
 func (q steps) Hide(ctx context.Context, settlements []queue.Settlement) []error {
 	return each(settlements, func(s *queue.Settlement, r *receipt) error {
 		limit := maxHidden
-		if !r.vanishes.IsZero() {
+		if !r.expiresAt.IsZero() {
 			// The service refuses to hide a message past its expiry, and dates both to the second.
-			limit = min(limit, time.Until(r.vanishes).Truncate(time.Second)-time.Second)
+			limit = min(limit, time.Until(r.expiresAt).Truncate(time.Second)-time.Second)
 		}
 		if limit <= 0 {
-			return nil
+			return nil // it is about to expire, so its lease cannot be changed
 		}
 		options := &sdk.UpdateMessageOptions{VisibilityTimeout: new(relay.Seconds(s.Delay, limit))}
 		timeout := s.Delivery.Lease + retry.CallTimeout // a later reply would find the lease over
-		return r.from.describe(r.lease.update(ctx, &q.updates, timeout, func(ctx context.Context, pop string) (string, error) {
+		return r.from.describe(q.update(ctx, &r.pop, timeout, func(ctx context.Context, pop string) (string, error) {
 			response, err := r.from.client.UpdateMessage(ctx, r.id, pop, r.text, options)
 			return value(response.PopReceipt), err
 		}))
@@ -83,11 +83,11 @@ func (q steps) Copy(ctx context.Context, settlements []queue.Settlement) []error
 	return each(settlements, func(s *queue.Settlement, r *receipt) (err error) {
 		switch {
 		case r.from == q.poison:
-			_, err = q.live.put(ctx, r.revived(&s.Delivery.Message), 0)
+			_, err = q.live.put(ctx, r.redriven(&s.Delivery.Message), 0)
 		case s.Action == queue.Bury:
 			e := envelope.For(s)
-			// What never ran here may be another program's, so its bytes matter more than its ID,
-			// which only a wrapper can keep.
+			// A message that never ran here may be another program's. A redrive restores its bytes, at
+			// the cost of its ID, which only a wrapper can keep.
 			if r.bare() && (e.Class == queue.BadMessage || e.Class == queue.UnknownJob) {
 				e.Encoding = wasBare
 			}
@@ -114,8 +114,8 @@ func (r *receipt) rewrapped(e envelope.Envelope) string {
 // bare reports that the message has no wrapper, or has one only to be a dead letter.
 func (r *receipt) bare() bool { return r.envelope == nil || r.envelope.Encoding == wasBare }
 
-// revived returns the text that puts a dead letter back.
-func (r *receipt) revived(m *queue.Message) string {
+// redriven returns the text that puts a dead letter back.
+func (r *receipt) redriven(m *queue.Message) string {
 	if r.bare() {
 		return (&content{body: r.body, plain: r.plain}).text()
 	}
@@ -124,13 +124,13 @@ func (r *receipt) revived(m *queue.Message) string {
 
 func (steps) Delete(ctx context.Context, settlements []queue.Settlement) []error {
 	return each(settlements, func(_ *queue.Settlement, r *receipt) error {
-		err := r.lease.use(ctx, func(pop string) error {
+		err := r.pop.use(ctx, func(pop string) error {
 			_, err := r.from.client.DeleteMessage(ctx, r.id, pop, nil)
 			r.deleting = r.deleting || err != nil && !queue.IsPermanent(azure.Error(err))
 			return err
 		})
 		if err == nil || r.deleting && queueerror.HasCode(err, queueerror.MessageNotFound) {
-			r.lease.end()
+			r.pop.deleted()
 			return nil
 		}
 		return r.from.describe(err)

@@ -31,8 +31,8 @@ type content struct {
 	plain bool
 }
 
-// parseText reads any text. The result's text is the same again, so nothing of a message is lost:
-// base64 that we would have written differently, or a wrapper of a later version, is just a body.
+// parseText reads any text, and loses nothing of it. Base64 that we would have written differently,
+// and a wrapper of a later version, are therefore taken as part of the body.
 func parseText(text string) content {
 	data, ok := decodeBase64(text)
 	if !ok {
@@ -61,12 +61,9 @@ func unwrap(data []byte) content {
 	if len(parts) < 3 {
 		return bare
 	}
-	e, err := envelope.Parse(string(parts[0]))
-	if err != nil {
-		return bare
-	}
-	values, err := url.ParseQuery(string(parts[1]))
-	if err != nil {
+	e, errEnvelope := envelope.Parse(string(parts[0]))
+	values, errHeaders := url.ParseQuery(string(parts[1]))
+	if errEnvelope != nil || errHeaders != nil {
 		return bare
 	}
 	c := content{body: parts[2], envelope: &e}

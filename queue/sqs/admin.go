@@ -24,25 +24,23 @@ func (q *Queue) Counts(ctx context.Context) (queue.Counts, error) {
 	if err != nil {
 		return queue.Counts{}, err
 	}
-	counts := queue.Counts{Ready: &live.ready, Delayed: &live.delayed, Running: &live.running}
-	switch dead, err := (steps{q}).CountDead(ctx); {
-	case err == nil:
-		counts.Dead = &dead
-	case !denied(err):
+	dead, err := steps{q}.CountDead(ctx)
+	if err != nil && !denied(err) {
 		return queue.Counts{}, err
 	}
-	return counts, nil
+	return queue.Counts{Ready: &live.ready, Delayed: &live.delayed, Running: &live.running, Dead: dead}, nil
 }
 
-func (q *Queue) read(ctx context.Context, s *store) (result settings, err error) {
-	err = q.persist(ctx, func(ctx context.Context) (err error) {
+// read fetches the settings and counts of s, and keeps them if they are the live queue's first.
+func (q *Queue) read(ctx context.Context, s *serviceQueue) (result settings, err error) {
+	err = q.retrying(ctx, func(ctx context.Context) (err error) {
 		if result, err = s.settings(ctx); err == nil && !result.known {
 			return s.incomplete("the queue's attributes")
 		}
 		return err
 	})
 	if err == nil && s == q.live {
-		q.adopt(result)
+		q.keepSettings(result)
 	}
 	return result, err
 }
@@ -55,12 +53,12 @@ func (q *Queue) Peek(context.Context, int) ([]queue.Message, error) {
 // Purge implements [queue.Admin]. SQS allows one a minute, and may take that minute to finish,
 // deleting jobs that are sent meanwhile.
 func (q *Queue) Purge(ctx context.Context) error {
-	err := q.persist(ctx, func(ctx context.Context) error {
+	err := q.retrying(ctx, func(ctx context.Context) error {
 		_, err := q.live.client.PurgeQueue(ctx, &sdk.PurgeQueueInput{QueueUrl: &q.live.url})
 		return q.live.describe(err)
 	})
 	if err == nil {
-		q.letGo()
+		q.takeHeld()
 		q.counts.forgetAll(ctx)
 	}
 	return err
@@ -69,9 +67,9 @@ func (q *Queue) Purge(ctx context.Context) error {
 // Delete removes the queue with all its jobs, and NAME-dead with its dead letters. It leaves a
 // redrive target of another name, which other queues may share. Call Close afterwards.
 func (q *Queue) Delete(ctx context.Context) error {
-	err := q.persist(ctx, q.live.destroy)
+	err := q.retrying(ctx, q.live.destroy)
 	if err == nil && q.dead().name == q.deadName() {
-		err = q.persist(ctx, q.dead().destroy)
+		err = q.retrying(ctx, q.dead().destroy)
 	}
 	return err
 }
@@ -87,19 +85,18 @@ func (q *Queue) WalkDead(ctx context.Context, filter queue.DeadFilter, visit fun
 			return 0, err
 		}
 	}
-	return relay.Walk(ctx, steps{q}, q.receiveDead, filter, visit)
+	return relay.Walk(ctx, steps{q}, filter, visit)
 }
 
-// CountDead implements [relay.Counter].
-func (q steps) CountDead(ctx context.Context) (int, error) {
+func (q steps) CountDead(ctx context.Context) (*int, error) {
 	dead, err := q.read(ctx, q.dead())
-	if missing(err) {
-		return 0, nil
+	if err != nil && !missing(err) {
+		return nil, err
 	}
-	return dead.ready + dead.delayed + dead.running, err
+	return new(dead.ready + dead.delayed + dead.running), nil
 }
 
-func (q *Queue) receiveDead(ctx context.Context) ([]relay.Letter, error) {
+func (q steps) ReceiveDead(ctx context.Context) ([]relay.Letter, error) {
 	deliveries, err := q.take(ctx, q.dead(), maxBatch, relay.WalkLease, emptyWait)
 	if missing(err) && queue.IsPermanent(err) {
 		return nil, nil
@@ -109,14 +106,14 @@ func (q *Queue) receiveDead(ctx context.Context) ([]relay.Letter, error) {
 		r := receiptOf(d)
 		letters[i] = relay.NewLetter(d, &r.envelope, aws.ToString(r.message.MessageId), externalReason, r.sent)
 		source := cmp.Or(nameInARN(r.system(types.MessageSystemAttributeNameDeadLetterQueueSourceArn)), r.extra.Get(queueKey), q.live.name)
-		letters[i].Stranger = source != q.live.name
+		letters[i].OfOtherQueue = source != q.live.name
 	}
 	slices.SortStableFunc(letters, func(a, b relay.Letter) int { return a.Time.Compare(b.Time) })
 	return letters, err
 }
 
-// persist makes a call, and repeats it after a passing fault.
-func (q *Queue) persist(ctx context.Context, call func(context.Context) error) error {
+// retrying makes a call, and repeats it after a passing fault.
+func (q *Queue) retrying(ctx context.Context, call func(context.Context) error) error {
 	if q.closed() {
 		return queue.ErrClosed
 	}

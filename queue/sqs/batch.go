@@ -1,6 +1,7 @@
 package sqs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,7 +15,7 @@ import (
 )
 
 // put sends entries in order, in as few calls as the limits on count and bytes allow.
-func (s *store) put(ctx context.Context, entries []types.SendMessageBatchRequestEntry) []queue.Sent {
+func (s *serviceQueue) put(ctx context.Context, entries []types.SendMessageBatchRequestEntry) []queue.Sent {
 	results := make([]queue.Sent, 0, len(entries))
 	for len(entries) > 0 {
 		count, size := 0, 0
@@ -27,15 +28,12 @@ func (s *store) put(ctx context.Context, entries []types.SendMessageBatchRequest
 		}
 
 		out, err := s.sendBatch(ctx, entries[:count])
+		out = cmp.Or(out, &sdk.SendMessageBatchOutput{})
 		ids := map[string]string{}
-		var r reply
-		if err == nil {
-			r.failed = out.Failed
-			for _, sent := range out.Successful {
-				r.succeeded, ids[aws.ToString(sent.Id)] = append(r.succeeded, sent.Id), aws.ToString(sent.MessageId)
-			}
+		for _, sent := range out.Successful {
+			ids[aws.ToString(sent.Id)] = aws.ToString(sent.MessageId)
 		}
-		for i, err := range s.entryErrors(count, r, err) {
+		for i, err := range entryErrors(s, count, err, out.Failed, out.Successful, func(e types.SendMessageBatchResultEntry) *string { return e.Id }) {
 			results = append(results, queue.Sent{ID: ids[*entryID(i)], Err: err})
 		}
 		entries = entries[count:]
@@ -43,8 +41,8 @@ func (s *store) put(ctx context.Context, entries []types.SendMessageBatchRequest
 	return results
 }
 
-// sendBatch outlives the SDK's check of the checksums, which panics on an entry that lacks an ID.
-func (s *store) sendBatch(ctx context.Context, entries []types.SendMessageBatchRequestEntry) (_ *sdk.SendMessageBatchOutput, err error) {
+// sendBatch recovers from the SDK's check of the checksums, which panics on an entry that lacks an ID.
+func (s *serviceQueue) sendBatch(ctx context.Context, entries []types.SendMessageBatchRequestEntry) (_ *sdk.SendMessageBatchOutput, err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = fmt.Errorf("the reply could not be read: %v", value)
@@ -53,50 +51,33 @@ func (s *store) sendBatch(ctx context.Context, entries []types.SendMessageBatchR
 	return s.client.SendMessageBatch(ctx, &sdk.SendMessageBatchInput{QueueUrl: &s.url, Entries: entries})
 }
 
-// hide takes at most one batch.
-func (s *store) hide(ctx context.Context, entries []types.ChangeMessageVisibilityBatchRequestEntry) []error {
+// hide changes the visibility of at most one batch.
+func (s *serviceQueue) hide(ctx context.Context, entries []types.ChangeMessageVisibilityBatchRequestEntry) []error {
 	out, err := s.client.ChangeMessageVisibilityBatch(ctx, &sdk.ChangeMessageVisibilityBatchInput{QueueUrl: &s.url, Entries: entries})
-	var r reply
-	if err == nil {
-		r.failed = out.Failed
-		for _, entry := range out.Successful {
-			r.succeeded = append(r.succeeded, entry.Id)
-		}
-	}
-	return s.entryErrors(len(entries), r, err)
+	out = cmp.Or(out, &sdk.ChangeMessageVisibilityBatchOutput{})
+	return entryErrors(s, len(entries), err, out.Failed, out.Successful, func(e types.ChangeMessageVisibilityBatchResultEntry) *string { return e.Id })
 }
 
-// remove takes at most one batch.
-func (s *store) remove(ctx context.Context, entries []types.DeleteMessageBatchRequestEntry) []error {
+// remove deletes at most one batch.
+func (s *serviceQueue) remove(ctx context.Context, entries []types.DeleteMessageBatchRequestEntry) []error {
 	out, err := s.client.DeleteMessageBatch(ctx, &sdk.DeleteMessageBatchInput{QueueUrl: &s.url, Entries: entries})
-	var r reply
-	if err == nil {
-		r.failed = out.Failed
-		for _, entry := range out.Successful {
-			r.succeeded = append(r.succeeded, entry.Id)
-		}
-	}
-	return s.entryErrors(len(entries), r, err)
-}
-
-// reply is the service's answer to a batch, which has status 200 however many entries failed.
-type reply struct {
-	succeeded []*string
-	failed    []types.BatchResultErrorEntry
+	out = cmp.Or(out, &sdk.DeleteMessageBatchOutput{})
+	return entryErrors(s, len(entries), err, out.Failed, out.Successful, func(e types.DeleteMessageBatchResultEntry) *string { return e.Id })
 }
 
 func entryID(index int) *string { return new(strconv.Itoa(index)) }
 
-// entryErrors returns one error for each entry. Only one that the reply confirms has succeeded.
-func (s *store) entryErrors(count int, r reply, callErr error) []error {
+// entryErrors returns one error for each of a batch's entries. A reply has status 200 however many
+// failed, so only an entry that it lists as successful has succeeded.
+func entryErrors[T any](s *serviceQueue, count int, callErr error, failed []types.BatchResultErrorEntry, succeeded []T, idOf func(T) *string) []error {
 	if callErr != nil {
 		return slices.Repeat([]error{s.describe(callErr)}, count)
 	}
 	answers := make(map[string]error, count)
-	for _, id := range r.succeeded {
-		answers[aws.ToString(id)] = nil
+	for _, entry := range succeeded {
+		answers[aws.ToString(idOf(entry))] = nil
 	}
-	for _, f := range r.failed {
+	for _, f := range failed {
 		answers[aws.ToString(f.Id)] = s.refusal(aws.ToString(f.Code), aws.ToString(f.Message), f.SenderFault, nil)
 	}
 	errs := make([]error, count)

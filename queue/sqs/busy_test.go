@@ -65,7 +65,7 @@ func TestBusyWorkerKeepsAJobThatHasHadItsLastReceive(t *testing.T) {
 	q := f.openWithPolicy("1")
 	id := f.sendGroup(q, "g", 1)[0]
 	f.settle(q, failure(f.receive(q), 0))
-	time.Sleep(unwantedAfter + time.Second)
+	time.Sleep(unclaimedAfter + time.Second)
 	require.Empty(t, f.dead(q))
 	assert.Equal(t, id, f.receive(q).ID)
 }
@@ -85,11 +85,11 @@ func TestJobsBehindOthersTakeBoundedMemory(t *testing.T) {
 	f := parallelFixture(t, ".fifo")
 	q := f.open()
 	f.sendGroup(q, "a", 2)
-	behind := receiptOf(f.receiveBatch(q, time.Hour)).line.jobs[1]
+	behind := receiptOf(f.receiveBatch(q, time.Hour)).heldGroup.jobs[1]
 	q.mu.Lock()
 	behind.Body = []byte(strings.Repeat("x", maxHeldBytes))
 	q.mu.Unlock()
 
 	f.sendGroup(q, "b", 2)
-	assert.Len(t, receiptOf(f.receiveBatch(q, time.Hour)).line.jobs, 1)
+	assert.Len(t, receiptOf(f.receiveBatch(q, time.Hour)).heldGroup.jobs, 1)
 }

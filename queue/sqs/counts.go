@@ -2,11 +2,11 @@ package sqs
 
 import (
 	"context"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/internal/core/outage"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"
 )
@@ -14,12 +14,13 @@ import (
 const (
 	// maxRemembered bounds the counts in memory.
 	maxRemembered = 10_000
-	// fatalLosses is the number of lost leases at which a consumer buries a job.
-	fatalLosses = 10
+	// maxLostLeases is the number of lost leases at which a consumer dead-letters a job.
+	maxLostLeases = 10
 )
 
-// tally is what a copy's envelope would say of a message that waits in place. It is stored data.
-type tally struct {
+// jobCounts holds the History and due time of a message that waits in place, and so cannot carry
+// them in an envelope. It is stored data.
+type jobCounts struct {
 	queue.History
 	// Due is in Unix milliseconds, or zero.
 	Due int64 `json:",omitempty"`
@@ -27,24 +28,23 @@ type tally struct {
 	Receives int
 }
 
-// counts keeps the tallies of the messages that wait in place: in memory, and in the state if
+// counts keeps the jobCounts of the messages that wait in place: in memory, and in the state if
 // there is one. A fault of the state costs only the exactness of a count.
 type counts struct {
-	lent      atomic.Pointer[state.Store]
-	log       *slog.Logger
-	restUntil atomic.Pointer[time.Time]
-	failing   atomic.Bool
+	outages     outage.Log
+	pausedUntil atomic.Pointer[time.Time]
 
 	mu         sync.Mutex
-	remembered map[string]tally
+	store      state.Store
+	remembered map[string]jobCounts
 }
 
-// restore gives each message that has been delivered before its History. Where nothing can be
-// stored, a job is taken to kill its worker once limit deliveries are unaccounted for.
+// restore sets the History of each message that waits in place and has been delivered before. Where
+// nothing can be stored, a job is taken to kill its worker once limit deliveries are unaccounted for.
 func (c *counts) restore(ctx context.Context, batch []*queue.Delivery, limit int) {
 	var calls sync.WaitGroup
 	for _, d := range batch {
-		if r := receiptOf(d); r.inPlace && !r.follower && r.earlierReceives() > 0 {
+		if r := receiptOf(d); r.inPlace && !r.behind && r.earlierReceives() > 0 {
 			calls.Go(func() { c.restoreOne(ctx, d, limit) })
 		}
 	}
@@ -54,48 +54,48 @@ func (c *counts) restore(ctx context.Context, batch []*queue.Delivery, limit int
 func (c *counts) restoreOne(ctx context.Context, d *queue.Delivery, limit int) {
 	r := receiptOf(d)
 	c.mu.Lock()
-	t, ok := c.remembered[countsKey(r)]
+	n, ok := c.remembered[countsKey(r)]
 	c.mu.Unlock()
 	if !ok {
-		t.History = d.History
+		n.History = d.History
 	}
 	r.stored.unread = true
-	read := c.use(ctx, func(ctx context.Context) error { return c.read(ctx, r) })
-	if r.stored.version != "" && r.stored.Receives >= t.Receives {
-		t = r.stored.tally
+	read := c.use(ctx, r.readCounts)
+	if r.stored.version != "" && r.stored.Receives >= n.Receives {
+		n = r.stored.jobCounts
 	}
-	if t.Due != 0 {
-		d.NotBefore = time.UnixMilli(t.Due)
+	if n.Due != 0 {
+		d.NotBefore = time.UnixMilli(n.Due)
 	}
-	d.History = t.History
+	d.History = n.History
 
-	unaccounted := r.earlierReceives() - t.Receives
+	unaccounted := r.earlierReceives() - n.Receives
 	if unaccounted <= 0 {
 		return
 	}
-	// Every run after a loss begins with this write, so only one of them can be a new loss. In the
-	// others the job was behind another, or with a worker that has no state.
-	t.LostLeases, t.Receives = t.LostLeases+1, r.earlierReceives()
-	if read && c.use(ctx, func(ctx context.Context) error { return c.write(ctx, r, t) }) {
-		d.History = t.History
+	// Only one of these deliveries can be a lost lease, since each run after a loss begins with this
+	// write. In the others the job was behind another, or with a worker that has no state.
+	n.LostLeases, n.Receives = n.LostLeases+1, r.earlierReceives()
+	if read && c.write(ctx, r, &n) {
+		d.History = n.History
 		return
 	}
-	// The estimate starts again after the limit. The jobs that were behind a buried one have been
-	// delivered as often as it was, and have yet to run.
+	// With no state the losses are estimated. The estimate starts again after the limit, as the jobs
+	// that were behind a dead-lettered one have been delivered as often as it was, and have yet to run.
 	unaccounted %= limit + 1
-	lost := unaccounted * fatalLosses / limit
+	lost := unaccounted * maxLostLeases / limit
 	d.LostLeases, d.Bounces = d.LostLeases+lost, d.Bounces+unaccounted-lost
 }
 
-// save records a release.
+// save records the counts with which a job is released.
 func (c *counts) save(ctx context.Context, s *queue.Settlement, held bool) {
 	r := receiptOf(s.Delivery)
-	t := tally{History: s.History, Receives: r.earlierReceives() + 1}
+	n := jobCounts{History: s.History, Receives: r.earlierReceives() + 1}
 	switch {
 	case held && r.earlierReceives() == 0:
-		t.Receives = 0 // so that a wait needs no write; a death during it counts as one lost lease
-	case !held && s.Delay > r.hideable():
-		t.Due = dueAfter(s.Delay).UnixMilli() // SQS will bring it back early
+		n.Receives = 0 // so that a wait needs no write; a death during it counts as one lost lease
+	case !held && s.Delay > r.hideLimit():
+		n.Due = dueAfter(s.Delay).UnixMilli() // SQS will bring it back early
 	}
 	c.mu.Lock()
 	for key := range c.remembered {
@@ -104,31 +104,32 @@ func (c *counts) save(ctx context.Context, s *queue.Settlement, held bool) {
 		}
 		delete(c.remembered, key)
 	}
-	c.remembered[countsKey(r)] = t
+	c.remembered[countsKey(r)] = n
 	c.mu.Unlock()
-	if !r.follower && t != r.stored.tally {
-		c.use(ctx, func(ctx context.Context) error { return c.write(ctx, r, t) })
+	if !r.behind && n != r.stored.jobCounts {
+		c.write(ctx, r, &n)
 	}
 }
 
-// resume stores that the deliveries of held jobs can be lost again, as they are about to run.
+// resume marks the delivery of each held job that is about to run as unaccounted for again, so that
+// a death during the run counts as a lost lease.
 func (c *counts) resume(ctx context.Context, batch []*queue.Delivery) {
 	var calls sync.WaitGroup
 	for _, d := range batch {
 		if r := receiptOf(d); r.stored.Receives > r.earlierReceives() {
-			t := tally{History: d.History, Receives: r.earlierReceives()}
-			calls.Go(func() { c.use(ctx, func(ctx context.Context) error { return c.write(ctx, r, t) }) })
+			n := jobCounts{History: d.History, Receives: r.earlierReceives()}
+			calls.Go(func() { c.write(ctx, r, &n) })
 		}
 	}
 	calls.Wait()
 }
 
-// forget deletes the tally of a message that is gone.
+// forget deletes the counts of a message that is gone.
 func (c *counts) forget(ctx context.Context, r *receipt) {
 	c.mu.Lock()
 	delete(c.remembered, countsKey(r))
 	c.mu.Unlock()
 	if r.stored.version != "" || r.stored.unread {
-		c.use(ctx, func(ctx context.Context) error { return c.swap(ctx, r, nil) })
+		c.write(ctx, r, nil)
 	}
 }

@@ -95,7 +95,7 @@ func (f *fixture) die() *queue.Delivery {
 	received.Store(true)
 	f.settle(q, queue.Settlement{Delivery: d, Action: queue.Bounce, History: d.History})
 	d = f.receiveBatch(q, time.Hour)
-	for _, s := range append(q.letGo(), ack(d)) {
+	for _, s := range append(q.takeHeld(), ack(d)) {
 		_, err := f.client.ChangeMessageVisibility(f.Context(), &sdk.ChangeMessageVisibilityInput{QueueUrl: &q.live.url, ReceiptHandle: raw(s.Delivery).ReceiptHandle})
 		require.NoError(f, err)
 	}
@@ -180,11 +180,11 @@ func TestFatalJobIsBuriedAndThoseBehindItAreNot(t *testing.T) {
 			ids := f.sendGroup(q, "g", 3)
 			for range deaths {
 				d := f.die()
-				require.Less(t, d.LostLeases, fatalLosses)
+				require.Less(t, d.LostLeases, maxLostLeases)
 				require.Zero(t, d.Failures)
 			}
 			fatal := f.receiveBatch(q, time.Hour)
-			require.Equal(t, []any{ids[0], fatalLosses}, []any{fatal.ID, fatal.LostLeases})
+			require.Equal(t, []any{ids[0], maxLostLeases}, []any{fatal.ID, fatal.LostLeases})
 			f.settle(q, bury(fatal))
 			require.NoError(t, q.Close())
 
@@ -222,4 +222,52 @@ func TestStateKeepsADelayOfMoreThanTwelveHours(t *testing.T) {
 
 	require.NoError(t, q.Purge(t.Context()))
 	f.requireNoCounts()
+}
+
+func TestUnreadableCountsAreLeftAsTheyAre(t *testing.T) {
+	f := parallelFixture(t, ".fifo")
+	f.state = newState(t)
+	f.sendGroup(f.open(), "g", 1)
+	f.runOne(errors.New("boom"))
+	var key string
+	for found, err := range f.state.Keys(t.Context(), countsPrefix) {
+		require.NoError(t, err)
+		key = found
+	}
+	entry, err := f.state.Get(t.Context(), key)
+	require.NoError(t, err)
+	const later = `{"Failures":"of a later release"}`
+	_, err = f.state.Swap(t.Context(), key, entry.Version, []byte(later))
+	require.NoError(t, err)
+
+	for _, answer := range []error{errors.New("boom"), nil} {
+		assert.Equal(t, 1, f.runOne(answer))
+		entry, err = f.state.Get(t.Context(), key)
+		require.NoError(t, err)
+		assert.Equal(t, later, string(entry.Value))
+	}
+	assert.Contains(t, f.log.String(), key)
+	f.requireHolds(f.name, 0)
+}
+
+// contestedState loses every swap to another writer.
+type contestedState struct {
+	state.Store
+	swaps atomic.Int32
+}
+
+func (s *contestedState) Swap(context.Context, string, string, []byte) (string, error) {
+	s.swaps.Add(1)
+	return "", state.ErrConflict
+}
+
+func TestConflictsInTheStateArePaced(t *testing.T) {
+	f := parallelFixture(t, ".fifo")
+	contested := &contestedState{Store: newState(t)}
+	f.state = contested
+	q := f.open()
+	f.sendGroup(q, "g", 1)
+	f.settle(q, failure(f.receive(q), 0))
+	assert.Greater(t, contested.swaps.Load(), int32(1))
+	assert.Less(t, contested.swaps.Load(), int32(30))
 }

@@ -14,14 +14,14 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
-// settlingTime is how long a new queue may still be reported missing. SQS documents a second.
-const settlingTime = 5 * time.Second
+// newQueueTime is how long a new queue may still be reported missing. SQS documents a second.
+const newQueueTime = 5 * time.Second
 
 // errBadContents is the service's refusal of a character in a message.
 var errBadContents = queue.Permanent(errors.New("SQS refused a character in the message"))
 
 // describe turns the error of an SDK call into the contract's.
-func (s *store) describe(err error) error {
+func (s *serviceQueue) describe(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -29,19 +29,19 @@ func (s *store) describe(err error) error {
 	if !ok {
 		return amazon.Unanswered("SQS queue "+s.name, err)
 	}
-	ours := api.ErrorFault() == smithy.FaultClient
+	permanent := api.ErrorFault() == smithy.FaultClient
 	if response, ok := errors.AsType[*awshttp.ResponseError](err); ok {
-		ours = amazon.Refusal(response.HTTPStatusCode())
+		permanent = amazon.Refusal(response.HTTPStatusCode())
 	}
-	if created := s.created.Load(); created != nil && time.Since(*created) < settlingTime && missing(err) {
-		ours = false
+	if created := s.created.Load(); created != nil && time.Since(*created) < newQueueTime && missing(err) {
+		permanent = false
 	}
-	return s.refusal(api.ErrorCode(), api.ErrorMessage(), ours, err)
+	return s.refusal(api.ErrorCode(), api.ErrorMessage(), permanent, err)
 }
 
-// refusal is the error for a call, or an entry of one, that the service turned down. ours reports
-// that the service blames the request.
-func (s *store) refusal(code, message string, ours bool, cause error) error {
+// refusal is the error for a call, or an entry of one, that the service turned down. permanent reports
+// that the service blames the request, which some codes override.
+func (s *serviceQueue) refusal(code, message string, permanent bool, cause error) error {
 	code = bareCode(code)
 	switch {
 	case code == "ReceiptHandleIsInvalid", code == "MessageNotInflight",
@@ -56,21 +56,21 @@ func (s *store) refusal(code, message string, ours bool, cause error) error {
 		// The service's own text can quote the request, session token and all.
 		message = "check the AWS credentials, the region and this machine's clock"
 	case amazon.Expired(code):
-		message, ours = amazon.ExpiredAdvice, false
+		message, permanent = amazon.ExpiredAdvice, false
 	case strings.Contains(code, "Throttl"), code == "OverLimit", code == "QueueDeletedRecently":
-		ours = false
+		permanent = false
 	case code == "KmsAccessDenied", code == "KMS.AccessDeniedException":
 		message = "allow kms:GenerateDataKey and kms:Decrypt on the queue's key: " + message
 	}
 	err := amazon.Error(fmt.Sprintf("SQS queue %s: %s: %s", s.name, code, amazon.FirstLine(message)), cause)
-	if ours {
+	if permanent {
 		return queue.Permanent(err)
 	}
 	return err
 }
 
 // incomplete is the passing fault of a reply that lacks something.
-func (s *store) incomplete(what string) error {
+func (s *serviceQueue) incomplete(what string) error {
 	return fmt.Errorf("SQS queue %s: the reply left out %s", s.name, what)
 }
 

@@ -18,59 +18,61 @@ const (
 	maxHeldTime = maxHidden / 2
 )
 
-// line is the held messages of one group, oldest first, or one message that is in no group. The
+// heldGroup is the held messages of one group, oldest first, or one message that is in no group. The
 // queue's lock guards it.
-type line struct {
+type heldGroup struct {
 	jobs []*queue.Delivery
-	// out reports that a caller has the first job, and released that one has had it before.
-	out, released bool
+	// out reports that a caller has the first job, and retried that a caller has released it before.
+	out, retried bool
 	// due is when the first job may go out, and cause is why it waits.
 	due   time.Time
 	cause queue.Cause
-	// renewing reports that a renewal has the waiting jobs, and broken that they must go back.
-	renewing, broken bool
+	// renewing reports that a renewal has the waiting jobs. firstLeft reports that the first job is
+	// back on the queue, so the others must follow it there.
+	renewing, firstLeft bool
 }
 
-func (l *line) waiting() []*queue.Delivery {
-	if l.out {
-		return l.jobs[1:]
+func (g *heldGroup) waiting() []*queue.Delivery {
+	if g.out {
+		return g.jobs[1:]
 	}
-	return l.jobs
+	return g.jobs
 }
 
-func (l *line) isDue() bool { return !l.out && !time.Now().Before(l.due) }
+func (g *heldGroup) isDue() bool { return !g.out && !time.Now().Before(g.due) }
 
-// isReady also needs a recent renewal, which shows that the message is still there and still ours.
-func (l *line) isReady() bool {
-	r := receiptOf(l.jobs[0])
-	return l.isDue() && !l.renewing && !l.broken && !r.lapsed() && time.Since(r.hidden.Load().since) < r.lease*2/3
+// isReady reports that the first job may be handed out. That takes a recent renewal, which shows that
+// the message is still there and still ours.
+func (g *heldGroup) isReady() bool {
+	r := receiptOf(g.jobs[0])
+	return g.isDue() && !g.renewing && !g.firstLeft && !r.lapsed() && time.Since(r.hidden.Load().since) < r.lease*2/3
 }
 
-// markFollowers finds the messages of a batch that came behind another of their group.
-func markFollowers(batch []*queue.Delivery) {
+// markBehind finds the messages of a batch that came behind another of their group.
+func markBehind(batch []*queue.Delivery) {
 	for i, d := range batch {
-		receiptOf(d).follower = d.Group != "" && slices.ContainsFunc(batch[:i], func(ahead *queue.Delivery) bool { return ahead.Group == d.Group })
+		receiptOf(d).behind = d.Group != "" && slices.ContainsFunc(batch[:i], func(ahead *queue.Delivery) bool { return ahead.Group == d.Group })
 	}
 }
 
-// linesOf sorts a batch into lines.
-func linesOf(batch []*queue.Delivery) (lines []*line) {
+// heldGroupsOf divides a batch by group.
+func heldGroupsOf(batch []*queue.Delivery) (groups []*heldGroup) {
 	for _, d := range batch {
 		r := receiptOf(d)
-		if r.follower {
-			r.line = lines[slices.IndexFunc(lines, func(l *line) bool { return l.jobs[0].Group == d.Group })]
+		if r.behind {
+			r.heldGroup = groups[slices.IndexFunc(groups, func(g *heldGroup) bool { return g.jobs[0].Group == d.Group })]
 		} else {
-			r.line = &line{due: time.Now()}
-			lines = append(lines, r.line)
+			r.heldGroup = &heldGroup{due: time.Now()}
+			groups = append(groups, r.heldGroup)
 		}
-		r.line.jobs = append(r.line.jobs, d)
+		r.heldGroup.jobs = append(r.heldGroup.jobs, d)
 	}
-	// A worker runs the first suspect of a batch alone. If that were always the job that kills it,
-	// the others would lose as many leases.
+	// A worker runs jobs that have lost leases alone, in the order given. If the one that kills it
+	// always came first, the others would lose as many leases, so the order is random.
 	if slices.ContainsFunc(batch, func(d *queue.Delivery) bool { return receiptOf(d).inPlace && d.LostLeases > 0 }) {
-		rand.Shuffle(len(lines), func(i, j int) { lines[i], lines[j] = lines[j], lines[i] })
+		rand.Shuffle(len(groups), func(i, j int) { groups[i], groups[j] = groups[j], groups[i] })
 	}
-	return lines
+	return groups
 }
 
 // handOut holds the batch that has just arrived, and returns up to limit jobs that are ready.
@@ -81,82 +83,82 @@ func (q *Queue) handOut(batch []*queue.Delivery, limit int) []*queue.Delivery {
 }
 
 func (q *Queue) handOutLocked(batch []*queue.Delivery, limit int) (ready []*queue.Delivery) {
-	q.lines = slices.DeleteFunc(append(q.lines, linesOf(batch)...), func(l *line) bool {
-		if len(ready) == limit || q.copying || !l.isReady() {
+	q.held = slices.DeleteFunc(append(q.held, heldGroupsOf(batch)...), func(g *heldGroup) bool {
+		if len(ready) == limit || q.copying || !g.isReady() {
 			return false
 		}
-		d, r := l.jobs[0], receiptOf(l.jobs[0])
+		d, r := g.jobs[0], receiptOf(g.jobs[0])
 		left := time.Until(r.hidden.Load().until)
 		if d.Lease, r.shortened = r.lease, left < r.lease*9/10; r.shortened {
 			d.Lease = left
 		}
-		l.out, ready = true, append(ready, d)
-		return len(l.jobs) == 1
+		g.out, ready = true, append(ready, d)
+		return len(g.jobs) == 1
 	})
-	if len(batch) > 0 && len(q.lines) > 0 {
-		q.linesChangedLocked()
+	if len(batch) > 0 && len(q.held) > 0 {
+		q.heldChangedLocked()
 	}
 	return ready
 }
 
-func (q *Queue) anyDueLocked() bool { return slices.ContainsFunc(q.lines, (*line).isDue) }
+func (q *Queue) anyDueLocked() bool { return slices.ContainsFunc(q.held, (*heldGroup).isDue) }
 
 // mayHold reports whether the driver will keep a released job until its next run.
 func (q *Queue) mayHold(s *queue.Settlement) bool {
 	d, r := s.Delivery, receiptOf(s.Delivery)
 	// A job that this worker cannot read goes back, as another worker may know it.
-	if !r.inPlace || !isRelease(s) || r.cutShort || s.History.Bounces > d.Bounces || s.Delay > r.holdable() {
+	if !r.inPlace || s.History.Bounces > d.Bounces || s.Delay > r.holdLimit() {
 		return false
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(r.line.jobs) > 1 && q.settings().isLastReceive(r) {
-		return false // it is their last too, so the jobs behind it must run now
+	if len(r.heldGroup.jobs) > 1 && q.settings().isLastReceive(r) {
+		return false // the jobs behind it have had their last receive too, so they must run now
 	}
-	count, bytes := q.heldLocked()
+	count, bytes := q.heldSizeLocked()
 	return count < maxHeld && bytes < maxHeldBytes
 }
 
-func (q *Queue) heldLocked() (count, bytes int) {
-	for _, l := range q.lines {
-		for _, held := range l.waiting() {
-			count, bytes = count+1, bytes+len(held.Body)
+func (q *Queue) heldSizeLocked() (count, bytes int) {
+	for _, g := range q.held {
+		for _, d := range g.waiting() {
+			count, bytes = count+1, bytes+len(d.Body)
 		}
 	}
 	return count, bytes
 }
 
-// holdable is how much longer the driver may hold the message.
-func (r *receipt) holdable() time.Duration { return time.Until(r.ends) - (maxHidden - maxHeldTime) }
+// holdLimit is how much longer the driver may hold the message.
+func (r *receipt) holdLimit() time.Duration { return time.Until(r.ends) - (maxHidden - maxHeldTime) }
 
-// advance moves a line on, now that its first job is settled, or has lost its lease.
+// advance updates a held group whose first job has been settled, or has lost its lease.
 func (q *Queue) advance(s *queue.Settlement, hold, lost bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	d, l := s.Delivery, receiptOf(s.Delivery).line
-	if l == nil || !l.out || l.jobs[0] != d {
+	d, g := s.Delivery, receiptOf(s.Delivery).heldGroup
+	if g == nil || !g.out || g.jobs[0] != d {
 		return
 	}
-	l.due, l.cause = time.Now(), queue.Cause{}
+	g.due, g.cause = time.Now(), queue.Cause{}
 	switch {
 	case hold && !lost:
 		again := *d
 		again.History, again.NotBefore = s.History, dueAfter(s.Delay)
-		l.jobs[0], l.out, l.released, l.due, l.cause = &again, false, true, l.due.Add(s.Delay), s.Cause
-		// It goes to the back, so that the other lines have their turn.
-		q.lines = append(slices.DeleteFunc(q.lines, func(other *line) bool { return other == l }), l)
+		g.jobs[0], g.out, g.retried, g.due, g.cause = &again, false, true, g.due.Add(s.Delay), s.Cause
+		// It goes to the back, so that the other groups have their turn.
+		q.held = append(slices.DeleteFunc(q.held, func(other *heldGroup) bool { return other == g }), g)
 		time.AfterFunc(s.Delay, q.changed.Fire)
-	case len(l.jobs) == 1:
+	case len(g.jobs) == 1:
 		return
 	case lost:
-		l.broken = true
+		g.firstLeft = true
 	case isRelease(s) || receiptOf(d).lapsed():
-		l.broken, l.due = true, l.due.Add(s.Delay) // the first job is on the queue, and must run before the others
+		g.firstLeft, g.due = true, g.due.Add(s.Delay) // the first job is on the queue, and must run before the others
 	default:
-		l.jobs, l.out, l.released = l.jobs[1:], false, false
-		receiptOf(l.jobs[0]).follower = false
+		g.jobs, g.out, g.retried = g.jobs[1:], false, false
+		receiptOf(g.jobs[0]).behind = false
 	}
-	q.linesChangedLocked()
+	q.heldChangedLocked()
 }
 
 func isRelease(s *queue.Settlement) bool {

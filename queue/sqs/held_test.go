@@ -101,7 +101,7 @@ func TestPurgedJobIsNotRunFromMemory(t *testing.T) {
 	for held := true; held; {
 		f.requireNothingDue(q)
 		q.mu.Lock()
-		held = len(q.lines) > 0
+		held = len(q.held) > 0
 		q.mu.Unlock()
 	}
 }

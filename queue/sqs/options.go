@@ -30,8 +30,8 @@ type Options struct {
 	// Shared says that the queue subscribes to an SNS topic with raw message delivery, so that
 	// payloads are kept for the other subscribers. Messages in an SNS envelope need no setting.
 	Shared bool
-	// Logger is told when a limit of the service cuts a job's lease, wait or retries short. The
-	// default is [slog.Default].
+	// Logger is told when a limit of the service cuts a job's lease or wait short, when the state is
+	// failing, and of a dead letter that no consumer sees. The default is [slog.Default].
 	Logger *slog.Logger
 }
 

@@ -10,8 +10,8 @@ import (
 )
 
 // SQS gives the next message to a long poll even after its caller has gone, and hides it. So a
-// poll is short and is always seen to its end, except on an idle queue, where it is long to save
-// requests. Close cuts that one off, and so it asks for a short lease.
+// poll is short, and the driver waits for its end. Only on an idle queue is it long, to save requests.
+// Close cuts a long poll off, so that kind asks for a short lease.
 const (
 	shortPoll = 4 * time.Second
 	idleLease = 5 * time.Second
@@ -70,21 +70,21 @@ func (q *Queue) pollFor(ctx context.Context, request queue.Request, wait time.Du
 	return q.startPollLocked(ctx, request, wait), false
 }
 
-// pollBeside starts a spare poll if released jobs are all that the worker has to run. Those that
-// are always due again would otherwise keep it from the rest of the queue.
-func (q *Queue) pollBeside(ctx context.Context, request queue.Request, handedOut []*queue.Delivery) {
+// pollForNewJobs starts a spare poll if the worker has only held retries to run. Retries that are due
+// at once would otherwise keep it from the rest of the queue.
+func (q *Queue) pollForNewJobs(ctx context.Context, request queue.Request, handedOut []*queue.Delivery) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	isNew := func(l *line) bool { return l.isDue() && !l.released }
+	isNew := func(g *heldGroup) bool { return g.isDue() && !g.retried }
 	// A job that has lost a lease may kill the worker, which should then hold no others.
-	isNewOrSuspect := func(d *queue.Delivery) bool { return !receiptOf(d).line.released || d.LostLeases > 0 }
-	if q.polls.open == 0 && !slices.ContainsFunc(q.lines, isNew) && !slices.ContainsFunc(handedOut, isNewOrSuspect) {
+	isNewOrSuspect := func(d *queue.Delivery) bool { return !receiptOf(d).heldGroup.retried || d.LostLeases > 0 }
+	if q.polls.open == 0 && !slices.ContainsFunc(q.held, isNew) && !slices.ContainsFunc(handedOut, isNewOrSuspect) {
 		q.polls.spare = append(q.polls.spare, q.startPollLocked(ctx, request, time.Second))
 	}
 }
 
 func (q *Queue) startPollLocked(ctx context.Context, request queue.Request, wait time.Duration) *poll {
-	if _, bytes := q.heldLocked(); q.fifo && bytes >= maxHeldBytes {
+	if _, bytes := q.heldSizeLocked(); q.fifo && bytes >= maxHeldBytes {
 		request.Max = 1 // so that no job comes behind another
 	}
 	// Under a maxReceiveCount of 1, a message that a cut-off poll took would never run.
@@ -120,11 +120,12 @@ func (q *Queue) fetch(ctx context.Context, request queue.Request, wait time.Dura
 		}
 		relay.Extend(ctx, steps{q}, deliveries) // if this fails, each goes out with the lease that it has
 	}
-	markFollowers(deliveries)
+	markBehind(deliveries)
 	q.counts.restore(ctx, deliveries, q.settings().deliveryLimit())
 	return deliveries, err
 }
 
+// finish publishes a poll's result, and holds its messages if no Receive is waiting for them.
 func (q *Queue) finish(p *poll) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -139,7 +140,7 @@ func (q *Queue) finish(p *poll) {
 	}
 }
 
-// leave passes a poll on to the next Receive. What it takes meanwhile is held.
+// leave makes a poll spare, for the next Receive to take over. If it has ended, its messages are held.
 func (q *Queue) leave(p *poll) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -22,10 +22,10 @@ type receipt struct {
 	content
 	envelope envelope.Envelope
 	message  *types.Message
-	from     *store
+	from     *serviceQueue
 	// sent is when the service took this message, which may be a copy. Its retention runs from then.
 	sent time.Time
-	// copyID makes a FIFO queue take a repeated copy once, and a new one always.
+	// copyID is the deduplication ID of this delivery's copy, so a FIFO queue drops only a repeat of it.
 	copyID string
 
 	// lease is what the caller asked for. shortened reports that Delivery.Lease is only what was
@@ -39,12 +39,13 @@ type receipt struct {
 	// inPlace reports that the message is never copied: it is in an ordered group, or has no room
 	// for an envelope.
 	inPlace bool
-	// follower reports that it is behind another job of its group, and so has never run.
-	follower bool
-	// cutShort reports that a settlement has begun to bury it in place of a release.
-	cutShort bool
-	line     *line
-	stored   storedCounts
+	// behind reports that an earlier job of its group is still to end, so this one has never run.
+	behind bool
+	// cutShort, once set, makes a dead letter of every release. A repeat of a settlement that failed
+	// halfway must end as it began.
+	cutShort  *queue.Cause
+	heldGroup *heldGroup
+	stored    storedCounts
 }
 
 // span is when the service last hid a message, and when that ends at the latest.
@@ -74,7 +75,7 @@ func (r *receipt) earlierReceives() int {
 }
 
 // take makes one long poll.
-func (q *Queue) take(ctx context.Context, from *store, limit int, lease, wait time.Duration) (deliveries []*queue.Delivery, err error) {
+func (q *Queue) take(ctx context.Context, from *serviceQueue, limit int, lease, wait time.Duration) (deliveries []*queue.Delivery, err error) {
 	seconds := relay.Seconds(lease, maxHidden)
 	asked := time.Now()
 	out, err := from.client.ReceiveMessage(ctx, &sdk.ReceiveMessageInput{
@@ -99,6 +100,7 @@ func (q *Queue) take(ctx context.Context, from *store, limit int, lease, wait ti
 	return deliveries, nil
 }
 
+// delivery reads the message of a new receipt.
 func (q *Queue) delivery(r *receipt) *queue.Delivery {
 	r.sent = time.Now()
 	if ms, err := strconv.ParseInt(r.system(types.MessageSystemAttributeNameSentTimestamp), 10, 64); err == nil {
@@ -115,7 +117,7 @@ func (q *Queue) delivery(r *receipt) *queue.Delivery {
 	r.inPlace = r.from == q.live &&
 		(d.Group != "" || !relay.HasRoom(&d.Message, r.room(q.settings().messageBytes)-len("&enc=")-len(r.encoding)))
 	switch earlier := r.earlierReceives(); {
-	case r.inPlace: // its counts are kept apart from it
+	case r.inPlace: // counts.restore sets its History
 	case q.fifo && !d.NotBefore.IsZero():
 		d.LostLeases += max(earlier-1, 0) // the first receive only hid it for its delay
 	default:

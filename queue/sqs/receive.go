@@ -12,9 +12,9 @@ import (
 const (
 	// pollPause separates two polls of one receive.
 	pollPause = 20 * time.Millisecond
-	// unprovenWait is how long a silence must last where the counts can neither prove nor refute it.
+	// unprovenWait is how long polls must find nothing if the counts cannot show that the queue is empty.
 	unprovenWait = 2 * emptyWait
-	// nearlyAllHidden is close to the most messages that SQS hides. There it falls silent.
+	// nearlyAllHidden is close to the most messages that SQS hides. At that limit it delivers none.
 	nearlyAllHidden = 115_000
 )
 
@@ -41,15 +41,15 @@ func (q *Queue) Receive(ctx context.Context, request queue.Request) ([]*queue.De
 		}
 		if empty, err := q.confirmEmpty(ctx, time.Since(began)); empty || err != nil {
 			if err != nil {
-				q.endSilence() // or the next tries would add up to a silence that needs no proof
+				q.endSilence() // failed tries must not add up to a long silence
 			}
 			return nil, err
 		}
 	}
 }
 
-// confirmEmpty weighs the silence of a Receive against the service's counts, as a short poll can
-// be falsely empty. The counts lag, so a long silence outweighs them.
+// confirmEmpty checks a Receive that found nothing against the service's counts, as a short poll can
+// be falsely empty. The counts lag, so after a long silence they are not asked.
 func (q *Queue) confirmEmpty(ctx context.Context, waited time.Duration) (bool, error) {
 	q.mu.Lock()
 	silence, due := q.polls.silence(), q.anyDueLocked()
@@ -71,7 +71,7 @@ func (q *Queue) confirmEmpty(ctx context.Context, waited time.Duration) (bool, e
 	case counts.running >= nearlyAllHidden:
 		return false, fmt.Errorf("SQS queue %s: %d jobs must wait, as SQS delivers no more while %d are in flight", q.live.name, counts.ready, counts.running)
 	}
-	// Those that a FIFO queue counts may all be behind the hidden jobs of their groups.
+	// The ready jobs that a FIFO queue counts may all be behind the hidden jobs of their groups.
 	return q.fifo && counts.running > 0 && waited >= unprovenWait, nil
 }
 
@@ -88,7 +88,7 @@ func (q *Queue) await(ctx context.Context, request queue.Request, wait time.Dura
 	for {
 		changed := q.changed.Next()
 		if deliveries := q.handOut(nil, request.Max); len(deliveries) > 0 {
-			q.pollBeside(ctx, request, deliveries)
+			q.pollForNewJobs(ctx, request, deliveries)
 			return deliveries, nil
 		}
 		if p == nil {
@@ -111,7 +111,7 @@ func (q *Queue) await(ctx context.Context, request queue.Request, wait time.Dura
 		case <-q.alive.Done():
 			return nil, queue.ErrClosed
 		case <-ctx.Done():
-			if p == nil || !p.endsSoon() {
+			if p == nil || !p.awaitShort() {
 				return nil, ctx.Err()
 			}
 		}
@@ -133,8 +133,8 @@ func (q *Queue) await(ctx context.Context, request queue.Request, wait time.Dura
 	}
 }
 
-// endsSoon waits for a short poll's end, unless it hangs.
-func (p *poll) endsSoon() bool {
+// awaitShort waits for the end of a short poll, and reports false for a long one or one that hangs.
+func (p *poll) awaitShort() bool {
 	if p.idle {
 		return false
 	}

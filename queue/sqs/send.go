@@ -55,7 +55,7 @@ func (q *Queue) send(ctx context.Context, messages []queue.Message, encoding fun
 		m := &messages[i]
 		c := newContent(m.Headers)
 		c.encoding = encoding(m.Body)
-		if results[i].Err = q.admit(m, q.size(m, &c)); results[i].Err == nil {
+		if results[i].Err = q.validate(m, q.size(m, &c)); results[i].Err == nil {
 			entry, id := q.entry(m, &c)
 			entries, places, ids[i] = append(entries, entry), append(places, i), id
 		}
@@ -69,8 +69,8 @@ func (q *Queue) send(ctx context.Context, messages []queue.Message, encoding fun
 	return results
 }
 
-// admit says why m cannot be sent, if it cannot.
-func (q *Queue) admit(m *queue.Message, size int) error {
+// validate says why m cannot be sent, if it cannot.
+func (q *Queue) validate(m *queue.Message, size int) error {
 	switch {
 	case q.closed():
 		return queue.ErrClosed

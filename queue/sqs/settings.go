@@ -34,27 +34,23 @@ type settings struct {
 	redriveTarget           string
 	maxReceives             int
 	ready, delayed, running int
+	// dead is where dead letters go. Only [Queue.settings] has it.
+	dead *serviceQueue
 }
 
-// setup is the queue's settings, with the place that they give its dead letters.
-type setup struct {
-	settings
-	dead *store
-}
+func (q *Queue) settings() *settings { return q.inForce.Load() }
 
-func (q *Queue) settings() *settings { return &q.setup.Load().settings }
+func (q *Queue) dead() *serviceQueue { return q.settings().dead }
 
-func (q *Queue) dead() *store { return q.setup.Load().dead }
-
-// adopt takes the settings of the live queue, unless they are known already.
-func (q *Queue) adopt(s settings) {
-	if old := q.setup.Load(); old != nil && (old.known || !s.known) {
+// keepSettings takes the settings of the live queue, unless they are known already.
+func (q *Queue) keepSettings(s settings) {
+	if old := q.settings(); old != nil && (old.known || !s.known) {
 		return
 	}
 	// A redrive target is always in the same account and region.
-	dead := &store{client: q.live.client, name: cmp.Or(s.redriveTarget, q.deadName()), creatable: q.live.creatable && s.redriveTarget == ""}
-	dead.url = strings.TrimSuffix(q.live.url, q.live.name) + dead.name
-	q.setup.Store(&setup{s, dead})
+	s.dead = &serviceQueue{client: q.live.client, name: cmp.Or(s.redriveTarget, q.deadName()), creatable: q.live.creatable && s.redriveTarget == ""}
+	s.dead.url = strings.TrimSuffix(q.live.url, q.live.name) + s.dead.name
+	q.inForce.Store(&s)
 }
 
 // rereadSettings tries again for settings that could not be read, ever less often.
@@ -72,19 +68,22 @@ func (q *Queue) rereadSettings(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, rereadTimeout)
 		defer cancel()
 		if s, err := q.live.settings(ctx); err == nil {
-			q.adopt(s)
+			q.keepSettings(s)
 		}
 	}
 }
 
-// batchesGroups reports whether a FIFO queue may be read in batches. The jobs behind the first of a
-// group are delivered whenever it is, so a low maxReceiveCount would move them before they had run.
-func (s *settings) batchesGroups() bool {
-	return s.known && (s.maxReceives == 0 || s.maxReceives >= advisedReceives)
+// receiveBatch is the most messages to ask for. The jobs behind the first of a group are delivered
+// whenever it is, so a low maxReceiveCount would move them before they had run.
+func (q *Queue) receiveBatch() int {
+	if s := q.settings(); q.fifo && (!s.known || s.maxReceives > 0 && s.maxReceives < advisedReceives) {
+		return 1
+	}
+	return maxBatch
 }
 
-// deliveryLimit is how many deliveries of a job that waits in place may go unaccounted for. It
-// leaves the jobs that came behind it half of the redrive policy's count.
+// deliveryLimit is how many deliveries with no known outcome make a dead letter of a job that waits
+// in place. It leaves half of the redrive policy's count for the jobs that came behind that one.
 func (s *settings) deliveryLimit() int {
 	if s.maxReceives >= advisedReceives {
 		return min(s.maxReceives/2, advisedReceives)
@@ -92,12 +91,12 @@ func (s *settings) deliveryLimit() int {
 	return advisedReceives
 }
 
-// isLastReceive reports that the redrive policy would move the message if it were handed back.
+// isLastReceive reports that the redrive policy would move the message if it were released.
 func (s *settings) isLastReceive(r *receipt) bool {
 	return s.maxReceives > 0 && r.earlierReceives()+1 >= s.maxReceives
 }
 
-func (s *store) settings(ctx context.Context) (settings, error) {
+func (s *serviceQueue) settings(ctx context.Context) (settings, error) {
 	result := settings{messageBytes: maxBytes, retention: defaultRetention}
 	out, err := s.client.GetQueueAttributes(ctx, &sdk.GetQueueAttributesInput{
 		QueueUrl: &s.url, AttributeNames: []types.QueueAttributeName{types.QueueAttributeNameAll},

@@ -1,6 +1,7 @@
 package sqs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,13 +16,13 @@ import (
 const (
 	// capMargin keeps a lease short of the service's twelve hours, which it refuses to pass.
 	capMargin = time.Minute
-	// lastLease is the least that a lease is shortened to: the time that its job has to stop in.
+	// lastLease is the shortest that a lease becomes near that limit. It gives the job time to stop.
 	lastLease = 30 * time.Second
 )
 
 // Extend implements [queue.Queue]. No lease lasts past twelve hours from its receive. Near that
 // time it shortens Delivery.Lease, and it reports the lease lost while the message is still hidden.
-func (q *Queue) Extend(ctx context.Context, deliveries []*queue.Delivery) (errs []error) {
+func (q *Queue) Extend(ctx context.Context, deliveries []*queue.Delivery) []error {
 	if q.closed() {
 		return slices.Repeat([]error{queue.ErrClosed}, len(deliveries))
 	}
@@ -30,13 +31,11 @@ func (q *Queue) Extend(ctx context.Context, deliveries []*queue.Delivery) (errs 
 		if r.shortened {
 			d.Lease, r.shortened = r.lease, false
 		}
-		d.Lease = min(d.Lease, max(r.hideable(), lastLease))
+		d.Lease = min(d.Lease, max(r.hideLimit(), lastLease))
 	}
-	for batch := range slices.Chunk(deliveries, maxBatch) {
-		errs = append(errs, relay.Extend(ctx, steps{q}, batch)...)
-	}
+	errs := relay.Extend(ctx, steps{q}, deliveries)
 	for i, d := range deliveries {
-		if errs[i] == nil && receiptOf(d).hideable() < lastLease {
+		if errs[i] == nil && receiptOf(d).hideLimit() < lastLease {
 			q.log.Warn("a job has run for the 12 hours that SQS allows a lease; split the job", "id", d.ID)
 			errs[i] = fmt.Errorf("%w: SQS ends a lease after 12 hours; split the job", queue.ErrLeaseLost)
 		}
@@ -45,7 +44,7 @@ func (q *Queue) Extend(ctx context.Context, deliveries []*queue.Delivery) (errs 
 }
 
 // Settle implements [queue.Queue]. A job that must wait in place becomes a dead letter if the
-// queue's retention or redrive policy would end the wait.
+// queue's retention or redrive policy would end the wait, and [queue.Delivery.Buried] then says so.
 func (q *Queue) Settle(ctx context.Context, settlements []queue.Settlement) []error {
 	if q.closed() {
 		return slices.Repeat([]error{queue.ErrClosed}, len(settlements))
@@ -55,48 +54,55 @@ func (q *Queue) Settle(ctx context.Context, settlements []queue.Settlement) []er
 	return q.settle(ctx, settlements, true)
 }
 
-func (q *Queue) settle(ctx context.Context, settlements []queue.Settlement, mayHold bool) (errs []error) {
+// settle ends the leases, except those of the released jobs that the driver is to hold.
+func (q *Queue) settle(ctx context.Context, settlements []queue.Settlement, mayHold bool) []error {
 	settlements = slices.Clone(settlements)
 	holds := make([]bool, len(settlements))
-	requests := make([]queue.Settlement, len(settlements))
+	requests := slices.Clone(settlements)
 	var calls sync.WaitGroup
 	for i := range settlements {
-		s := &settlements[i]
-		r := receiptOf(s.Delivery)
-		holds[i] = mayHold && q.mayHold(s)
-		q.buryIfCutShort(s, holds[i])
-		holds[i], requests[i] = holds[i] && isRelease(s), *s
-		if holds[i] {
+		s, r := &settlements[i], receiptOf(settlements[i].Delivery)
+		if !isRelease(s) {
+			continue
+		}
+		hold := mayHold && q.mayHold(s)
+		if r.cutShort = cmp.Or(r.cutShort, q.whyCutShort(s, hold)); r.cutShort != nil {
+			s.Action, s.Cause = queue.Bury, *r.cutShort
+			requests[i] = *s
+			continue
+		}
+		if holds[i] = hold; hold {
 			requests[i].Delay = max(s.Delay, 0) + r.lease
 		}
-		// The counts go first, so that the next worker to get the message finds them.
-		if r.inPlace && isRelease(s) && !r.lapsed() {
-			calls.Go(func() { q.counts.save(ctx, s, holds[i]) })
+		// The counts are stored first, so that the next worker to get the message finds them.
+		if r.inPlace && !r.lapsed() {
+			calls.Go(func() { q.counts.save(ctx, s, hold) })
 		}
 	}
 	calls.Wait()
 
-	for batch := range slices.Chunk(requests, maxBatch) {
-		errs = append(errs, relay.Settle(ctx, steps{q}, batch)...)
-	}
+	errs := relay.Settle(ctx, steps{q}, requests)
 	for i, err := range errs {
-		s := &settlements[i]
+		s, r := &settlements[i], receiptOf(settlements[i].Delivery)
 		if lost := errors.Is(err, queue.ErrLeaseLost); err == nil || lost {
 			q.advance(s, holds[i], lost)
 		}
-		if err != nil {
-			continue
+		if err == nil && s.Action == queue.Bury {
+			s.Delivery.Buried = r.cutShort
 		}
-		q.announce(s)
-		if r := receiptOf(s.Delivery); r.inPlace && !isRelease(s) {
+		switch {
+		case err != nil || !r.inPlace:
+		case !isRelease(s):
 			calls.Go(func() { q.counts.forget(ctx, r) })
+		case !r.behind && s.Delay > max(r.hideLimit(), time.Second) && q.counts.state() == nil:
+			q.log.Warn("a job may run early: SQS hides one that waits in place for 12 hours at most; give the queue a state", "id", s.Delivery.ID, "delay", s.Delay)
 		}
 	}
 	calls.Wait()
 	return errs
 }
 
-// hideable is how much longer the lease can be made to last.
-func (r *receipt) hideable() time.Duration {
+// hideLimit is the longest that the message can still be hidden under this receipt.
+func (r *receipt) hideLimit() time.Duration {
 	return max(time.Until(r.ends)-capMargin, 0).Truncate(time.Second)
 }

@@ -145,7 +145,7 @@ func TestLapsedLeaseWritesNoCopyThoughSQSTakesItsReceipt(t *testing.T) {
 
 func TestRefusedKeyNamesItsPermissions(t *testing.T) {
 	for _, code := range []string{"KmsAccessDenied", "KMS.AccessDeniedException"} {
-		err := (&store{name: "jobs"}).refusal(code, "not authorized", true, nil)
+		err := (&serviceQueue{name: "jobs"}).refusal(code, "not authorized", true, nil)
 		requireRefusal(t, err, "allow kms:GenerateDataKey and kms:Decrypt")
 		assert.True(t, strings.HasSuffix(err.Error(), "not authorized"))
 	}

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/core/amazon"
+	"github.com/millrace/millrace/internal/core/outage"
 	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/internal/core/wake"
 	"github.com/millrace/millrace/queue"
@@ -58,8 +59,8 @@ var (
 
 // Queue is an SQS queue with its dead-letter queue. It implements [queue.Queue] and [queue.Admin].
 type Queue struct {
-	live      *store
-	setup     atomic.Pointer[setup]
+	live      *serviceQueue
+	inForce   atomic.Pointer[settings]
 	counts    counts
 	fifo      bool
 	poll      time.Duration
@@ -68,18 +69,19 @@ type Queue struct {
 	opened    time.Time
 	closeIdle func()
 
-	// alive ends with Close, which then waits for work: the receives, the polls and the tending.
+	// alive ends with Close, which then waits for work: the receives, the polls and maintainHeld.
 	alive context.Context
 	end   context.CancelFunc
 	work  sync.WaitGroup
 	// changed wakes the receives when a held job may have become ready.
 	changed wake.Signal
 
-	mu               sync.Mutex
-	polls            polls
-	lines            []*line
-	tending, copying bool
-	rereadAt         time.Time
+	mu    sync.Mutex
+	polls polls
+	held  []*heldGroup
+	// maintaining reports that maintainHeld is running, and copying that it is releasing a job by a copy.
+	maintaining, copying bool
+	rereadAt             time.Time
 }
 
 var (
@@ -93,7 +95,7 @@ var (
 // up and may be another account's; then nothing is created.
 func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 	options = cmp.Or(options, &Options{})
-	q := &Queue{live: &store{name: name}, poll: cmp.Or(options.Poll, maxPoll), shared: options.Shared}
+	q := &Queue{live: &serviceQueue{name: name}, poll: cmp.Or(options.Poll, maxPoll), shared: options.Shared}
 	var region string
 	if address, err := url.Parse(name); err == nil && (address.Scheme == "https" || address.Scheme == "http") {
 		q.live.name, q.live.url = path.Base(address.Path), address.Scheme+"://"+address.Host+path.Clean(address.Path)
@@ -102,7 +104,7 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 		}
 	}
 	q.log = cmp.Or(options.Logger, slog.Default()).With("queue", q.live.name)
-	q.counts = counts{log: q.log, remembered: map[string]tally{}}
+	q.counts = counts{outages: outage.Log{Logger: q.log}, remembered: map[string]jobCounts{}}
 	q.fifo = strings.HasSuffix(q.live.name, fifoSuffix)
 	if len(q.live.name) > maxNameBytes || !legalName.MatchString(q.live.name) {
 		return nil, queue.Permanent(fmt.Errorf(
@@ -154,7 +156,7 @@ func (q *Queue) find(ctx context.Context, mustExist bool) error {
 			}
 		}
 		if found, err = q.live.settings(ctx); denied(err) {
-			return nil // a producer has no need of them
+			return nil // a producer does not need the settings
 		}
 		return err
 	})
@@ -166,7 +168,7 @@ func (q *Queue) find(ctx context.Context, mustExist bool) error {
 	case found.redriveTarget == "" && found.known && errLongName != nil:
 		return errLongName
 	}
-	q.adopt(found)
+	q.keepSettings(found)
 	return nil
 }
 
@@ -188,21 +190,14 @@ func (q *Queue) Limits() queue.Limits {
 	}
 }
 
-func (q *Queue) receiveBatch() int {
-	if q.fifo && !q.settings().batchesGroups() {
-		return 1
-	}
-	return maxBatch
-}
-
-// Close implements [queue.Queue]. It waits up to 4 s for the polls under way, and hands back every
+// Close implements [queue.Queue]. It waits up to 4 s for the polls under way, and releases every
 // message that no caller has.
 func (q *Queue) Close() error {
 	q.mu.Lock()
 	q.end()
 	q.mu.Unlock()
 	q.work.Wait()
-	q.giveBack(q.letGo())
+	q.releaseHeld(q.takeHeld())
 	q.closeIdle()
 	return nil
 }

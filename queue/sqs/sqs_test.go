@@ -212,7 +212,7 @@ func TestEachEntryHasItsOwnResult(t *testing.T) {
 }
 
 func TestLostLeasesAreRecognised(t *testing.T) {
-	s := &store{name: "jobs"}
+	s := &serviceQueue{name: "jobs"}
 	for code, message := range map[string]string{
 		"ReceiptHandleIsInvalid":                    "",
 		"AWS.SimpleQueueService.MessageNotInflight": "",

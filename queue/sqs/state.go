@@ -4,22 +4,25 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/internal/core/claim"
+	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/state"
 )
 
 const (
 	// countsPrefix starts the keys in the state. It is stored data.
 	countsPrefix = "sqs-counts-"
-	// stateTimeout bounds each use of the state, and stateRest is how long it is left alone after
-	// one that took so long.
-	stateTimeout, stateRest = 2 * time.Second, 10 * time.Second
+	// stateTimeout bounds each use of the state, and statePause is how long the state is left alone
+	// after a use that timed out.
+	stateTimeout, statePause = 2 * time.Second, 10 * time.Second
 )
 
 // storedCounts is what a receipt knows of its entry in the state.
 type storedCounts struct {
-	tally
+	jobCounts
 	version string
 	// unread reports that there may be an entry, which could not be read.
 	unread bool
@@ -29,34 +32,33 @@ type storedCounts struct {
 // such as those in an ordered group, so that they outlive a worker. A consumer and millrace.With
 // call it with their State.
 func (q *Queue) UseState(store state.Store) {
-	if store != nil {
-		q.counts.lent.Store(&store)
-	}
+	q.counts.mu.Lock()
+	defer q.counts.mu.Unlock()
+	q.counts.store = store
 }
 
 // state returns nil until the queue has been given one.
 func (c *counts) state() state.Store {
-	if store := c.lent.Load(); store != nil {
-		return *store
-	}
-	return nil
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.store
 }
 
-func countsKey(r *receipt) string { return countsPrefix + digest(*r.message.MessageId)[:32] }
+func countsKey(r *receipt) string { return countsPrefix + claim.Digest(*r.message.MessageId) }
 
-// forgetAll deletes every tally in the state.
+// forgetAll deletes the counts of every job from the state.
 func (c *counts) forgetAll(ctx context.Context) {
 	if c.state() == nil {
 		return
 	}
 	for key, err := range c.state().Keys(ctx, countsPrefix) {
-		if !c.use(ctx, func(ctx context.Context) error {
+		if !c.use(ctx, func(ctx context.Context, store state.Store) error {
 			var entry state.Entry
 			if err == nil {
-				entry, err = c.state().Get(ctx, key)
+				entry, err = store.Get(ctx, key)
 			}
 			if err == nil {
-				_, err = c.state().Swap(ctx, key, entry.Version, nil)
+				_, err = store.Swap(ctx, key, entry.Version, nil)
 			}
 			return err
 		}) {
@@ -65,59 +67,60 @@ func (c *counts) forgetAll(ctx context.Context) {
 	}
 }
 
-func (c *counts) read(ctx context.Context, r *receipt) error {
-	entry, err := c.state().Get(ctx, countsKey(r))
+// readCounts fails on an entry that it cannot parse, which is then never overwritten or deleted.
+func (r *receipt) readCounts(ctx context.Context, store state.Store) error {
+	entry, err := store.Get(ctx, countsKey(r))
 	if err != nil {
 		return err
 	}
-	r.stored = storedCounts{version: entry.Version}
-	_ = json.Unmarshal(entry.Value, &r.stored.tally) // a value that is not a tally counts as none
+	stored := storedCounts{version: entry.Version}
+	if len(entry.Value) > 0 && json.Unmarshal(entry.Value, &stored.jobCounts) != nil {
+		return fmt.Errorf("%w: delete the key %s, unless a later release wrote it", claim.ErrUnreadable, countsKey(r))
+	}
+	r.stored = stored
 	return nil
 }
 
-func (c *counts) write(ctx context.Context, r *receipt, t tally) error {
-	value, err := json.Marshal(t)
-	if err == nil {
-		err = c.swap(ctx, r, value)
+// write replaces r's entry, or deletes it if n is nil, and reports whether the state worked. An entry
+// of a later delivery than r stays. Unlike a [claim.Record], it reads only if it has no version to try.
+func (c *counts) write(ctx context.Context, r *receipt, n *jobCounts) bool {
+	var value []byte
+	if n != nil {
+		value, _ = json.Marshal(n) // it holds only numbers
 	}
-	if err == nil {
-		r.stored.tally = t
-	}
-	return err
-}
-
-// swap replaces the entry, unless it is of a later delivery than r.
-func (c *counts) swap(ctx context.Context, r *receipt, value []byte) error {
-	for {
-		if r.stored.unread {
-			if err := c.read(ctx, r); err != nil {
+	return c.use(ctx, func(ctx context.Context, store state.Store) error {
+		for pauses := retry.Backoff(); ; {
+			if r.stored.unread {
+				if err := r.readCounts(ctx, store); err != nil {
+					return err
+				}
+			}
+			if r.stored.Receives > r.earlierReceives()+1 || n == nil && r.stored.version == "" {
+				return nil
+			}
+			version, err := store.Swap(ctx, countsKey(r), r.stored.version, value)
+			if r.stored.version, r.stored.unread = version, err != nil; err == nil && n != nil {
+				r.stored.jobCounts = *n
+			}
+			if !errors.Is(err, state.ErrConflict) || !retry.Sleep(ctx, pauses.NextBackOff()) {
 				return err
 			}
 		}
-		if r.stored.Receives > r.earlierReceives()+1 || value == nil && r.stored.version == "" {
-			return nil
-		}
-		version, err := c.state().Swap(ctx, countsKey(r), r.stored.version, value)
-		r.stored.version, r.stored.unread = version, err != nil
-		if !errors.Is(err, state.ErrConflict) || ctx.Err() != nil {
-			return err
-		}
-	}
+	})
 }
 
 // use calls the state, if there is one, and reports whether that worked.
-func (c *counts) use(ctx context.Context, call func(context.Context) error) bool {
-	if until := c.restUntil.Load(); c.state() == nil || until != nil && time.Now().Before(*until) {
+func (c *counts) use(ctx context.Context, call func(context.Context, state.Store) error) bool {
+	store := c.state()
+	if until := c.pausedUntil.Load(); store == nil || until != nil && time.Now().Before(*until) {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, stateTimeout)
 	defer cancel()
-	err := call(ctx)
+	err := call(ctx, store)
 	if err != nil && ctx.Err() != nil {
-		c.restUntil.Store(new(time.Now().Add(stateRest)))
+		c.pausedUntil.Store(new(time.Now().Add(statePause)))
 	}
-	if wasFailing := c.failing.Swap(err != nil); err != nil && !wasFailing {
-		c.log.Warn("the state is failing, so a job that waits in place may get more tries than its budget", "error", err)
-	}
+	c.outages.Report("the state", "counting the tries of jobs that wait in place", err)
 	return err == nil
 }

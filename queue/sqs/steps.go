@@ -18,20 +18,20 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
-// steps implements [relay.Service].
+// steps implements [relay.DeadQueue].
 type steps struct{ *Queue }
 
 func (q steps) Stays(s *queue.Settlement) bool {
 	d, r := s.Delivery, receiptOf(s.Delivery)
 	// A FIFO queue delays no single message, so a copy comes early and must wait in place. It does
-	// so once: the next hop is a copy again, which keeps the count exact and outlives retention.
-	waiting := q.fifo && r.earlierReceives() == 0 && s.History == d.History && q.keepable(d) > 0 &&
+	// so only once. The next hop is a copy again, which keeps the count exact and restarts the retention.
+	waiting := q.fifo && r.earlierReceives() == 0 && s.History == d.History && q.retentionLeft(d) > 0 &&
 		s.Delay > 0 && !d.NotBefore.IsZero() && (time.Until(d.NotBefore)-s.Delay).Abs() < time.Minute
 	return r.inPlace || r.from == q.live && waiting
 }
 
-// Hide refuses a lease that has run out. SQS does not promise to, and its success would lead to a
-// copy of a message that another worker has.
+// Hide refuses a lease that has run out. SQS may accept one, and a move would then copy a message
+// that another worker has.
 func (q steps) Hide(ctx context.Context, settlements []queue.Settlement) []error {
 	from := receiptOf(settlements[0].Delivery).from
 	errs := make([]error, len(settlements))
@@ -43,9 +43,9 @@ func (q steps) Hide(ctx context.Context, settlements []queue.Settlement) []error
 			errs[i] = fmt.Errorf("SQS queue %s: %w", from.name, queue.ErrLeaseLost)
 			continue
 		}
-		limit := r.hideable()
+		limit := r.hideLimit()
 		if renewal := s.Action == 0; !renewal && !r.inPlace {
-			limit = min(limit, q.keepable(s.Delivery)) // the next hop serves the rest
+			limit = min(limit, q.retentionLeft(s.Delivery)) // the next hop serves the rest
 		}
 		places, entries = append(places, i), append(entries, types.ChangeMessageVisibilityBatchRequestEntry{
 			// At the cap, a second more keeps the message ours for the copy that may follow.
@@ -76,7 +76,7 @@ func (steps) Delete(ctx context.Context, settlements []queue.Settlement) []error
 
 func (q steps) Copy(ctx context.Context, settlements []queue.Settlement) []error {
 	errs := make([]error, len(settlements))
-	for _, to := range []*store{q.live, q.dead()} {
+	for _, to := range []*serviceQueue{q.live, q.dead()} {
 		var entries []types.SendMessageBatchRequestEntry
 		var places []int
 		for i := range settlements {

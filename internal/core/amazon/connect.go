@@ -17,28 +17,22 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
-// idleConnections covers a busy worker's calls. With the SDK's ten, most calls in a burst dial.
+// idleConnections covers a busy worker's calls. With the SDK's ten, most calls in a burst
+// would open a new connection.
 const idleConnections = 256
-
-// fromEnv reads the SDK's usual settings.
-func fromEnv(ctx context.Context) (*aws.Config, error) {
-	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
-	defer cancel()
-	cfg, err := config.LoadDefaultConfig(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("read the AWS settings: %w", oneLine(err))
-	}
-	return &cfg, nil
-}
 
 // Config returns cfg, or the SDK's usual settings for nil, once it has a region and yields
 // credentials. Its error is [queue.Permanent], unless the source of the credentials is down. Then
 // it returns the settings too, for a caller that can start without an answer.
-func Config(ctx context.Context, cfg *aws.Config) (_ *aws.Config, err error) {
+func Config(ctx context.Context, cfg *aws.Config) (*aws.Config, error) {
 	if cfg == nil {
-		if cfg, err = fromEnv(ctx); err != nil {
-			return nil, queue.Permanent(err)
+		ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
+		defer cancel()
+		loaded, err := config.LoadDefaultConfig(ctx)
+		if err != nil {
+			return nil, queue.Permanent(fmt.Errorf("read the AWS settings: %w", oneLine(err)))
 		}
+		cfg = &loaded
 	}
 	if cfg.Region == "" {
 		return nil, queue.Permanent(errors.New("no AWS region is set: set AWS_REGION"))
@@ -46,7 +40,7 @@ func Config(ctx context.Context, cfg *aws.Config) (_ *aws.Config, err error) {
 	if cfg.Credentials == nil || aws.IsCredentialsProvider(cfg.Credentials, aws.AnonymousCredentials{}) {
 		return cfg, nil
 	}
-	err = retry.Do(ctx, func(ctx context.Context) error {
+	err := retry.Do(ctx, func(ctx context.Context) error {
 		_, err := cfg.Credentials.Retrieve(ctx)
 		switch {
 		case err == nil:

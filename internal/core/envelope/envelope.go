@@ -58,7 +58,7 @@ func For(s *queue.Settlement) Envelope {
 // Redriven returns the envelope that puts the dead letter m back on its queue.
 func Redriven(m *queue.Message) Envelope { return Envelope{ID: m.ID, Enqueued: m.Enqueued} }
 
-// Apply copies the envelope onto a received message, whose ID and time so far are the service's own.
+// Apply copies the envelope onto a received message, which so far has the service's own ID and time.
 func (e *Envelope) Apply(m *queue.Message) {
 	if e.ID != "" {
 		m.ID = e.ID

@@ -8,6 +8,16 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
+// Letter is a dead letter that was received under [WalkLease].
+type Letter struct {
+	queue.DeadLetter
+	Delivery *queue.Delivery
+	// Key is the service's own ID for the message.
+	Key string
+	// OfOtherQueue marks the letter of another queue that shares the dead-letter queue.
+	OfOtherQueue bool
+}
+
 // Open copies an envelope onto a message from a live queue. A dead letter that another tool moved
 // back starts afresh, as after a redrive.
 func Open(m *queue.Message, e *envelope.Envelope) {

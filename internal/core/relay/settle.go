@@ -11,21 +11,21 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
-// Service is a driver's single steps. Each makes one attempt and returns one error for each
-// settlement. Those of one call were received from the same queue, and number from one to a
-// receive's worth.
+// Service is the steps of which a driver's settlements are made. Each makes one attempt and returns
+// one error for each settlement. A call has one to ten, all received from the same queue.
 type Service interface {
 	// Stays reports whether a Release or Bounce leaves the message where it is.
 	Stays(s *queue.Settlement) bool
 	// Hide makes each message visible after its Delay, or as late as the service allows.
 	Hide(ctx context.Context, settlements []queue.Settlement) []error
-	// Copy writes the message that takes each one's place. Releasing a dead letter revives it.
+	// Copy writes the message that takes each one's place. Releasing a dead letter redrives it.
 	Copy(ctx context.Context, settlements []queue.Settlement) []error
 	// Delete removes each message.
 	Delete(ctx context.Context, settlements []queue.Settlement) []error
 }
 
-// Progress is how far a move got. A driver's Delivery.Receipt points to a struct that embeds it.
+// Progress records that a move has written its copy, so that a repeat does not. A driver's
+// Delivery.Receipt points to a struct that embeds it.
 type Progress struct{ copied bool }
 
 func (p *Progress) progress() *Progress { return p }
@@ -36,14 +36,11 @@ func progressOf(s *queue.Settlement) *Progress {
 
 // Extend implements [queue.Queue.Extend].
 func Extend(ctx context.Context, service Service, deliveries []*queue.Delivery) []error {
-	if len(deliveries) == 0 {
-		return nil
-	}
 	renewals := make([]queue.Settlement, len(deliveries))
 	for i, d := range deliveries {
 		renewals[i] = queue.Settlement{Delivery: d, Delay: d.Lease}
 	}
-	return service.Hide(ctx, renewals)
+	return inTurn(ctx, renewals, service.Hide)
 }
 
 // Settle implements [queue.Queue.Settle].
@@ -67,8 +64,8 @@ func Settle(ctx context.Context, service Service, settlements []queue.Settlement
 		}
 	}
 
-	// step does its part for each of the indexes that has had no error so far.
-	step := func(do func(context.Context, []queue.Settlement) []error, from []queue.Settlement, indexes []int) {
+	// run does a step for each of the indexes that has had no error so far.
+	run := func(do Step, from []queue.Settlement, indexes []int) {
 		var batch []queue.Settlement
 		var places []int
 		for _, i := range indexes {
@@ -76,17 +73,15 @@ func Settle(ctx context.Context, service Service, settlements []queue.Settlement
 				batch, places = append(batch, from[i]), append(places, i)
 			}
 		}
-		if len(batch) > 0 {
-			for j, err := range do(ctx, batch) {
-				errs[places[j]] = err
-			}
+		for j, err := range inTurn(ctx, batch, do) {
+			errs[places[j]] = err
 		}
 	}
-	step(service.Hide, hidden, hides)
-	step(service.Copy, settlements, copies)
+	run(service.Hide, hidden, hides)
+	run(service.Copy, settlements, copies)
 	for _, i := range copies {
 		progressOf(&settlements[i]).copied = errs[i] == nil
 	}
-	step(service.Delete, settlements, deletes)
+	run(service.Delete, settlements, deletes)
 	return errs
 }

@@ -31,7 +31,7 @@ type stored struct {
 	deleted         bool
 }
 
-type lease struct {
+type receipt struct {
 	Progress
 	*stored
 	held int
@@ -58,25 +58,25 @@ func (q *deadQueue) visible() (all []*stored) {
 	return all
 }
 
-func (q *deadQueue) receive(context.Context) (letters []Letter, _ error) {
+func (q *deadQueue) ReceiveDead(context.Context) (letters []Letter, _ error) {
 	time.Sleep(time.Millisecond)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	all := q.visible()
 	for _, m := range all[:min(len(all), 10)] {
 		m.version, m.visible = m.version+1, time.Now().Add(WalkLease)
-		letter := Letter{Key: m.key, Delivery: &queue.Delivery{Lease: WalkLease, Receipt: &lease{stored: m, held: m.version}}}
+		letter := Letter{Key: m.key, Delivery: &queue.Delivery{Lease: WalkLease, Receipt: &receipt{stored: m, held: m.version}}}
 		letter.ID, letter.Time = m.key, m.buried
 		letters = append(letters, letter)
 	}
 	return letters, nil
 }
 
-func (q *deadQueue) each(settlements []queue.Settlement, do func(queue.Settlement, *lease) error) (errs []error) {
+func (q *deadQueue) each(settlements []queue.Settlement, do func(queue.Settlement, *receipt) error) (errs []error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, s := range settlements {
-		if l := s.Delivery.Receipt.(*lease); l.held != l.version {
+		if l := s.Delivery.Receipt.(*receipt); l.held != l.version {
 			errs = append(errs, queue.ErrLeaseLost)
 		} else {
 			errs = append(errs, do(s, l))
@@ -85,17 +85,19 @@ func (q *deadQueue) each(settlements []queue.Settlement, do func(queue.Settlemen
 	return errs
 }
 
+func (*deadQueue) CountDead(context.Context) (*int, error) { return nil, nil }
+
 func (*deadQueue) Stays(*queue.Settlement) bool { return false }
 
 func (q *deadQueue) Hide(_ context.Context, settlements []queue.Settlement) []error {
-	return q.each(settlements, func(s queue.Settlement, l *lease) error {
+	return q.each(settlements, func(s queue.Settlement, l *receipt) error {
 		l.version, l.held, l.visible = l.version+1, l.held+1, time.Now().Add(s.Delay)
 		return nil
 	})
 }
 
 func (q *deadQueue) Copy(_ context.Context, settlements []queue.Settlement) []error {
-	return q.each(settlements, func(_ queue.Settlement, l *lease) error {
+	return q.each(settlements, func(_ queue.Settlement, l *receipt) error {
 		if q.onCopy != nil {
 			if err := q.onCopy(); err != nil {
 				return err
@@ -107,14 +109,14 @@ func (q *deadQueue) Copy(_ context.Context, settlements []queue.Settlement) []er
 }
 
 func (q *deadQueue) Delete(_ context.Context, settlements []queue.Settlement) []error {
-	return q.each(settlements, func(_ queue.Settlement, l *lease) error {
+	return q.each(settlements, func(_ queue.Settlement, l *receipt) error {
 		l.deleted = true
 		return nil
 	})
 }
 
 func (q *deadQueue) walk(ctx context.Context, visit func(queue.DeadLetter) queue.Fate) (int, error) {
-	return Walk(ctx, q, q.receive, queue.DeadFilter{}, visit)
+	return Walk(ctx, q, queue.DeadFilter{}, visit)
 }
 
 func revive(queue.DeadLetter) queue.Fate { return queue.Revive }
@@ -146,18 +148,22 @@ func TestRedriveEndsThoughItsJobsKeepDying(t *testing.T) {
 	})
 }
 
+// lapsingQueue keeps nothing hidden.
+type lapsingQueue struct{ *deadQueue }
+
+func (q lapsingQueue) ReceiveDead(ctx context.Context) ([]Letter, error) {
+	for _, m := range q.stored {
+		m.visible = time.Time{}
+	}
+	return q.deadQueue.ReceiveDead(ctx)
+}
+
 func TestWalkEndsThoughItsLettersWillNotStayHidden(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		q := newDeadQueue(25)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		lapsing := func(ctx context.Context) ([]Letter, error) {
-			for _, m := range q.stored {
-				m.visible = time.Time{}
-			}
-			return q.receive(ctx)
-		}
-		_, err := Walk(ctx, q, lapsing, queue.DeadFilter{}, func(queue.DeadLetter) queue.Fate { return queue.Keep })
+		_, err := Walk(ctx, lapsingQueue{q}, queue.DeadFilter{}, func(queue.DeadLetter) queue.Fate { return queue.Keep })
 		require.ErrorContains(t, err, "may have been missed")
 		assert.Len(t, q.visible(), 25)
 	})

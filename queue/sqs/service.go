@@ -20,8 +20,8 @@ import (
 // highThroughput lifts a FIFO queue's limit of 300 calls a second for each action.
 var highThroughput = map[string]string{"DeduplicationScope": "messageGroup", "FifoThroughputLimit": "perMessageGroupId"}
 
-// store is one queue of the service.
-type store struct {
+// serviceQueue is one queue of the service: the live one or the dead-letter one.
+type serviceQueue struct {
 	client    *sdk.Client
 	name, url string
 	// creatable reports that the queue was given by name, and so may be created.
@@ -30,7 +30,7 @@ type store struct {
 	created atomic.Pointer[time.Time]
 }
 
-func (s *store) lookUp(ctx context.Context) (url string, err error) {
+func (s *serviceQueue) lookUp(ctx context.Context) (url string, err error) {
 	out, err := s.client.GetQueueUrl(ctx, &sdk.GetQueueUrlInput{QueueName: &s.name})
 	if denied(err) {
 		return "", queue.Permanent(fmt.Errorf("allow sqs:GetQueueUrl, or open the queue by its URL: %w", s.describe(err)))
@@ -42,7 +42,7 @@ func (s *store) lookUp(ctx context.Context) (url string, err error) {
 }
 
 // create makes the queue, with the longest retention.
-func (s *store) create(ctx context.Context, kmsKey string) (url string, err error) {
+func (s *serviceQueue) create(ctx context.Context, kmsKey string) (url string, err error) {
 	attributes := map[string]string{"MessageRetentionPeriod": strconv.Itoa(int(maxRetention.Seconds()))}
 	if strings.HasSuffix(s.name, fifoSuffix) {
 		attributes["FifoQueue"] = "true"
@@ -66,7 +66,8 @@ func (s *store) create(ctx context.Context, kmsKey string) (url string, err erro
 	return s.urlIn(out.QueueUrl)
 }
 
-func (s *store) urlIn(reply *string) (string, error) {
+// urlIn returns the URL of a reply that must have one.
+func (s *serviceQueue) urlIn(reply *string) (string, error) {
 	if aws.ToString(reply) == "" {
 		return "", s.incomplete("the queue's URL")
 	}
@@ -74,7 +75,7 @@ func (s *store) urlIn(reply *string) (string, error) {
 }
 
 // destroy deletes the queue, if it is there.
-func (s *store) destroy(ctx context.Context) error {
+func (s *serviceQueue) destroy(ctx context.Context) error {
 	_, err := s.client.DeleteQueue(ctx, &sdk.DeleteQueueInput{QueueUrl: &s.url})
 	if missing(err) {
 		return nil

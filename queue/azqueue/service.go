@@ -17,8 +17,8 @@ import (
 // neverExpire is the time to live that keeps a message for good.
 const neverExpire int32 = -1
 
-// store is one queue of the service.
-type store struct {
+// serviceQueue is one queue of the service: the live one or the poison one.
+type serviceQueue struct {
 	name   string
 	client *sdk.QueueClient
 	// mustExist forbids creating the queue.
@@ -26,8 +26,8 @@ type store struct {
 }
 
 // put adds a message and returns the service's ID for it.
-func (s *store) put(ctx context.Context, text string, delay time.Duration) (id string, err error) {
-	err = s.creating(ctx, func() error {
+func (s *serviceQueue) put(ctx context.Context, text string, delay time.Duration) (id string, err error) {
+	err = s.createIfMissing(ctx, func() error {
 		response, err := s.client.EnqueueMessage(ctx, text, &sdk.EnqueueMessageOptions{
 			TimeToLive: new(neverExpire), VisibilityTimeout: new(relay.Seconds(delay, maxHidden)),
 		})
@@ -39,8 +39,8 @@ func (s *store) put(ctx context.Context, text string, delay time.Duration) (id s
 	return id, err
 }
 
-// creating makes an SDK call, and if the queue is missing creates it and makes the call again.
-func (s *store) creating(ctx context.Context, call func() error) error {
+// createIfMissing makes an SDK call, and if the queue is missing creates it and makes the call again.
+func (s *serviceQueue) createIfMissing(ctx context.Context, call func() error) error {
 	err := call()
 	if !missing(err) || s.mustExist {
 		return s.describe(err)
@@ -55,9 +55,9 @@ func (s *store) creating(ctx context.Context, call func() error) error {
 	return s.describe(err)
 }
 
-// listing makes an SDK call whose reply lists messages. The SDK reads an empty reply, or a proxy's
+// requireList makes an SDK call whose reply lists messages. The SDK reads an empty reply, or a proxy's
 // page, as a list of none, which a drain or a walk would take for the end of the queue.
-func listing(ctx context.Context, call func(context.Context) error) error {
+func requireList(ctx context.Context, call func(context.Context) error) error {
 	body, err := azure.Reply(ctx, call)
 	if err == nil && !bytes.Contains(body, []byte("<QueueMessagesList")) {
 		return azure.ErrIncomplete
@@ -66,7 +66,7 @@ func listing(ctx context.Context, call func(context.Context) error) error {
 }
 
 // describe turns an SDK error into the contract's.
-func (s *store) describe(err error) error {
+func (s *serviceQueue) describe(err error) error {
 	switch {
 	case err == nil:
 		return nil

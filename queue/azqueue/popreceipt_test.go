@@ -103,7 +103,7 @@ func TestLeaseOutlastsAnUpdateThatWasGivenUp(t *testing.T) {
 		"renewal in a walk": func(f *fixture, q *Queue, impatient context.Context) {
 			require.NoError(f, q.Purge(f.Context()))
 			f.put(f.poison, hello)
-			letters, err := q.receiveDead(f.Context())
+			letters, err := steps{q}.ReceiveDead(f.Context())
 			require.NoError(f, err)
 			d := letters[0].Delivery
 			requirePassingFault(f.T, steps{q}.Hide(impatient, []queue.Settlement{{Delivery: d, Delay: d.Lease}})[0])

@@ -1,12 +1,19 @@
 package relay
 
 import (
+	"bytes"
 	"sort"
 	"strings"
+	"time"
+	"unicode/utf8"
 
 	"github.com/millrace/millrace/internal/core/envelope"
 	"github.com/millrace/millrace/queue"
 )
+
+// Linger is how long a receive may go on once its caller has gone. A receive that is cut off still
+// hides the messages that it took, so an answer that is about to come is worth waiting for.
+const Linger = 3 * time.Second
 
 const (
 	// retryBytes is the most that three counts and three times add to an envelope's line.
@@ -16,12 +23,12 @@ const (
 	maxReasonBytes = 4096
 )
 
-// Reserve is how long a line a message that we send leaves room for.
+// Reserve is the room, in bytes, that a new message must leave for the envelope of its copies.
 func Reserve(m *queue.Message) int {
 	return len((&envelope.Envelope{ID: m.ID}).String()) + reserveBytes
 }
 
-// HasRoom reports whether a line of room bytes holds every retry of m.
+// HasRoom reports whether the envelope of any retry of m fits in room bytes.
 func HasRoom(m *queue.Message, room int) bool {
 	return len((&envelope.Envelope{ID: m.ID}).String())+retryBytes <= room
 }
@@ -42,4 +49,17 @@ func Fit(e *envelope.Envelope, room int) bool {
 		e.Job = ""
 	}
 	return !overflows(max(sort.Search(longest, overflows)-1, 0))
+}
+
+// IsXMLText reports whether data is UTF-8 that XML can hold, which is all that either service takes.
+func IsXMLText(data []byte) bool {
+	return utf8.Valid(data) && !bytes.ContainsFunc(data, func(r rune) bool {
+		return r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xFFFE || r == 0xFFFF
+	})
+}
+
+// Seconds returns d, at most limit, in whole seconds. It rounds up, since zero means "now" or
+// "the queue's default".
+func Seconds(d, limit time.Duration) int32 {
+	return int32((max(min(d, limit), 0) + time.Second - 1) / time.Second)
 }

@@ -18,7 +18,8 @@ type countedQueue struct {
 	lags bool
 }
 
-func (q countedQueue) CountDead(context.Context) (count int, _ error) {
+func (q countedQueue) CountDead(context.Context) (*int, error) {
+	count := 0
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, m := range q.stored {
@@ -26,11 +27,11 @@ func (q countedQueue) CountDead(context.Context) (count int, _ error) {
 			count++
 		}
 	}
-	return count, nil
+	return &count, nil
 }
 
 func (q countedQueue) discardAll(ctx context.Context) (int, error) {
-	return Walk(ctx, q, q.receive, queue.DeadFilter{}, func(queue.DeadLetter) queue.Fate { return queue.Discard })
+	return Walk(ctx, q, queue.DeadFilter{}, func(queue.DeadLetter) queue.Fate { return queue.Discard })
 }
 
 func TestWalkWaitsForLettersThatAreCountedAndSilent(t *testing.T) {
@@ -46,7 +47,7 @@ func TestWalkWaitsForLettersThatAreCountedAndSilent(t *testing.T) {
 func TestWalkSaysHowManyLettersAnotherHolds(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		q := countedQueue{deadQueue: newDeadQueue(30)}
-		_, _ = q.receive(t.Context())
+		_, _ = q.ReceiveDead(t.Context())
 		done, err := q.discardAll(t.Context())
 		require.ErrorContains(t, err, "about 10 dead letters were missed")
 		assert.Equal(t, 20, done)
