@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/consumer"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/payload"
@@ -38,7 +39,7 @@ func tempDir() string {
 }
 
 func Example() {
-	ctx, q, dir := context.Background(), memory.New(), tempDir()
+	ctx, driver, dir := context.Background(), memory.New(), tempDir()
 	defer os.RemoveAll(dir)
 	var jobs job.Registry
 	job.Register[Import](&jobs)
@@ -47,8 +48,9 @@ func Example() {
 	check(err)
 	payloads := &payload.Options{Store: store}
 	payloads.OffloadIf = payload.Over(200_000) // optional: also store these, though they fit
-	p := producer.New(q, &producer.Options{Payloads: payloads})
-	c := consumer.New(q, &jobs, &consumer.Options{Payloads: payloads})
+	q := millrace.With(driver, &millrace.Options{Payloads: payloads})
+	p := producer.New(q, nil)
+	c := consumer.New(q, &jobs, nil)
 
 	_, err = p.Enqueue(ctx, Import{CSV: strings.Repeat("a,b\n", 100_000)})
 	check(err)
