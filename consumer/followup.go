@@ -52,6 +52,8 @@ func (f FollowUp) Then(ctx context.Context, next job.Job, options ...producer.Op
 	if info, _ := job.InfoFrom(ctx); f.KeepHeaders {
 		options = append(headerOptions(info.Headers), options...)
 	}
+	next, own := producer.OptionsOf(next)
+	options = slices.Concat(options, own)
 	frozen, err := freeze(next)
 	if err == nil {
 		err = producer.Check(frozen, options...)
@@ -59,7 +61,7 @@ func (f FollowUp) Then(ctx context.Context, next job.Job, options ...producer.Op
 	if err != nil {
 		return fmt.Errorf("consumer.Then: %w", err)
 	}
-	return all.add(followUpRun{f, ctx, []job.Job{frozen}, slices.Clone(options)})
+	return all.add(followUpRun{f, ctx, []job.Job{frozen}, options})
 }
 
 // headerOptions leaves out Millrace's own headers, which are about one message.

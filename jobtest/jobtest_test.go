@@ -217,3 +217,9 @@ func TestAnOnEndThatKeepsFailingFailsTheTestWithoutWaiting(t *testing.T) {
 		require.Zero(t, time.Since(start))
 	})
 }
+
+func TestAJobWithOptionsIsRefused(t *testing.T) {
+	j := producer.WithOptions(Mail{}, producer.Delay(time.Hour))
+	require.Contains(t, failure(func(t jobtest.TB) { jobtest.Run(t, registry(nil), j, nil) }), "pass the job itself")
+	require.Contains(t, failure(func(t jobtest.TB) { jobtest.RequireEnqueued(t, memory.New(), j) }), "pass the job itself")
+}

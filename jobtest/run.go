@@ -77,7 +77,9 @@ func Run(t TB, jobs *job.Registry, j job.Job, options *consumer.Options, with ..
 	} else if result.Queue.SkipDelay() {
 		t.Fatalf("Run needs a queue with no waiting job; to run those, call Drain")
 	}
-	_, err := producer.New(q, &producer.Options{Middleware: []producer.Middleware{q.setAttempt}}).Enqueue(t.Context(), j, q.headers...)
+	_, err := job.Marshal(j) // it refuses a job from producer.WithOptions, whose delay would never end
+	check(t, "enqueuing the job", err)
+	_, err = producer.New(q, &producer.Options{Middleware: []producer.Middleware{q.setAttempt}}).Enqueue(t.Context(), j, q.headers...)
 	check(t, "enqueuing the job", err)
 
 	var missing string

@@ -53,6 +53,32 @@ func ExampleProducer_EnqueueAll() {
 	// true
 }
 
+func ExampleWithOptions() {
+	ctx, q := context.Background(), memory.New()
+	p := producer.New(q, nil)
+
+	results, err := p.EnqueueAll(ctx, []job.Job{
+		producer.WithOptions(HelloWho{Who: "Ada"}, producer.ID("ada"), producer.Group("london")),
+		producer.WithOptions(HelloWho{Who: "Grace"}, producer.ID("grace"), producer.Delay(time.Hour)),
+	}, producer.Header("campaign", "spring"))
+	fmt.Println(results, err)
+
+	messages, _ := q.Peek(ctx, 2)
+	for _, m := range messages {
+		fmt.Printf("%s %q %v %v\n", m.ID, m.Group, m.NotBefore.After(time.Now()), m.Headers)
+	}
+	// Output:
+	// [{ada <nil>} {grace <nil>}] <nil>
+	// ada "london" false map[campaign:spring]
+	// grace "" true map[campaign:spring]
+}
+
+func ExampleOptionsOf() {
+	j, options := producer.OptionsOf(producer.WithOptions(HelloWho{Who: "Ada"}, producer.ID("ada")))
+	fmt.Println(j, len(options))
+	// Output: {Ada} 1
+}
+
 func ExampleAt() {
 	ctx, q := context.Background(), memory.New()
 	midnight := time.Date(2100, time.January, 1, 0, 0, 0, 0, time.UTC)

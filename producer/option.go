@@ -1,21 +1,24 @@
 package producer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/millrace/millrace/internal/core/envelope"
+	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 )
 
 // maxKey is the length of an ID or a group key that Service Bus and SQS both take.
 const maxKey = 128
 
-// Option changes how the jobs of one call are enqueued.
+// Option changes how the jobs of one call are enqueued, or with [WithOptions] one job.
 type Option func(*settings) error
 
 type settings struct {
@@ -81,10 +84,7 @@ func Header(name, value string) Option {
 		if value == "" || !utf8.ValidString(value) {
 			return fmt.Errorf("the value of header %q must be UTF-8 and not empty", name)
 		}
-		if s.message.Headers == nil {
-			s.message.Headers = map[string]string{}
-		}
-		s.message.Headers[name] = value
+		s.message.Headers = withHeader(s.message.Headers, name, value)
 		return checkKey("header name", name)
 	}
 }
@@ -96,30 +96,49 @@ func checkKey(what, key string) error {
 	return nil
 }
 
-// newMessage returns what the messages of one call have in common.
-func newMessage(options []Option, jobs int) (queue.Message, error) {
+// with returns s with the options applied on top. After an error it still has the job's group, so
+// that the later jobs of that group can be held back.
+func (s settings) with(options []Option) (_ settings, err error) {
 	if len(options) == 0 {
-		return queue.Message{}, nil
+		return s, nil
 	}
-	var s settings
+	changed := s // only now on the heap
 	for _, apply := range options {
-		if err := apply(&s); err != nil {
-			return queue.Message{}, err
-		}
+		err = cmp.Or(err, apply(&changed))
 	}
-	m := s.message
-	if m.Group != "" && !m.NotBefore.IsZero() {
-		return m, errors.New("a job in an ordered group cannot be delayed: drop the group or the delay")
+	if err == nil && changed.message.Group != "" && !changed.message.NotBefore.IsZero() {
+		err = errors.New("a job in an ordered group cannot be delayed: drop the group or the delay")
 	}
-	if m.ID != "" && jobs > 1 {
-		return m, errors.New("one ID cannot name several jobs: enqueue them one at a time")
+	if changed.ttl > 0 {
+		changed.message.Expires = cmp.Or(changed.message.NotBefore, time.Now()).Add(changed.ttl)
 	}
-	if s.ttl > 0 {
-		due := m.NotBefore
-		if due.IsZero() {
-			due = time.Now()
-		}
-		m.Expires = due.Add(s.ttl)
+	return changed, err
+}
+
+// WithOptions returns j with options of its own, which apply on top of those of the call that
+// enqueues it. So each job of one [Producer.EnqueueAll] can have its own ID, delay, TTL, group and
+// headers. The result is only for enqueuing: middleware sees j, and [job.Marshal] refuses it.
+func WithOptions(j job.Job, options ...Option) job.Job {
+	j, own := OptionsOf(j)
+	return withOptions{j, slices.Concat(own, options)}
+}
+
+// OptionsOf undoes [WithOptions]. Any other job comes back as it is, with no options.
+func OptionsOf(j job.Job) (job.Job, []Option) {
+	if w, ok := j.(withOptions); ok {
+		return w.Job, w.options
 	}
-	return m, nil
+	return j, nil
+}
+
+type withOptions struct {
+	job.Job
+	options []Option
+}
+
+func (w withOptions) JobName() string { return job.Name(w.Job) }
+
+// MarshalJSON refuses, as the options would be lost.
+func (withOptions) MarshalJSON() ([]byte, error) {
+	return nil, errors.New("a job from producer.WithOptions can only be enqueued: pass the job itself here")
 }

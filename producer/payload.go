@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millrace/millrace/internal/core/send"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -39,15 +40,9 @@ func (p *Producer) pack(ctx context.Context, messages []queue.Message, results [
 		})
 	}
 	_ = calls.Wait() // results has the errors
-	broken := map[string]error{}
+	failures := send.Failures{}
 	for i := range messages {
-		group, result := messages[i].Group, &results[i]
-		switch {
-		case result.Err == nil && broken[group] != nil:
-			result.Err = queue.Permanent(fmt.Errorf("not sent, to keep its group in order after an earlier job failed: %w", broken[group]))
-		case result.Err != nil && group != "" && broken[group] == nil:
-			broken[group] = result.Err
-		}
+		results[i].Err = failures.Next(messages[i].Group, results[i].Err)
 	}
 }
 
@@ -63,7 +58,7 @@ func (p *Producer) allFit(messages []queue.Message) bool {
 
 // discard deletes the payloads that pack stored for jobs which were certainly not sent.
 func (p *Producer) discard(ctx context.Context, jobs []Outgoing, messages []queue.Message, results []Result) {
-	if !slices.ContainsFunc(results, func(r Result) bool { return r.Err != nil }) {
+	if !slices.ContainsFunc(results, failed) {
 		return
 	}
 	calls, ctx := errgroup.WithContext(context.WithoutCancel(ctx))

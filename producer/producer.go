@@ -97,28 +97,26 @@ func (p *Producer) Enqueue(ctx context.Context, j job.Job, options ...Option) (i
 }
 
 // EnqueueAll stores jobs in as few calls as the queue allows, and returns a result for each, in
-// order. The options apply to each job. One job's failure does not stop the others, except those
-// after it in an ordered group; the error counts the failures and wraps the first.
+// order. The options apply to each job, and [WithOptions] adds a job's own. One job's failure does not
+// stop the others, except those after it in its ordered group; the error counts the failures and
+// wraps the first.
 func (p *Producer) EnqueueAll(ctx context.Context, jobs []job.Job, options ...Option) ([]Result, error) {
 	results := p.enqueue(ctx, jobs, options)
-	first, failed := 0, 0
-	for i, result := range slices.Backward(results) {
-		if result.Err != nil {
-			first, failed = i, failed+1
-		}
+	first := slices.IndexFunc(results, failed)
+	if first < 0 {
+		return results, nil
 	}
-	if failed > 0 {
-		return results, fmt.Errorf("%d of %d jobs were not enqueued, the first at index %d: %w", failed, len(jobs), first, results[first].Err)
-	}
-	return results, nil
+	count := len(slices.DeleteFunc(slices.Clone(results), succeeded))
+	return results, fmt.Errorf("%d of %d jobs were not enqueued, the first at index %d: %w", count, len(jobs), first, results[first].Err)
 }
 
 // Check returns what is wrong with a job or its options, whatever the queue, and sends nothing.
 func Check(j job.Job, options ...Option) error {
-	if _, err := newMessage(options, 1); err != nil {
-		return err
+	j, own := OptionsOf(j)
+	_, err := settings{}.with(slices.Concat(options, own))
+	if err == nil {
+		_, err = job.Marshal(j)
 	}
-	_, err := job.Marshal(j)
 	return err
 }
 
@@ -127,22 +125,26 @@ const window = 2000
 
 func (p *Producer) enqueue(ctx context.Context, jobs []job.Job, options []Option) []Result {
 	results := make([]Result, len(jobs))
-	template, err := newMessage(options, len(jobs))
+	call, err := settings{}.with(options)
+	if err == nil && call.message.ID != "" && len(jobs) > 1 {
+		err = errors.New("one ID cannot name several jobs: give each its own with producer.WithOptions")
+	}
 	if err = cmp.Or(p.invalid, err); err != nil {
 		failAll(results, queue.Permanent(err))
 		return results
 	}
-	if len(jobs) <= window || template.Group != "" {
-		_ = p.handle(ctx, p.encodeAll(jobs, &template, results), results) // results has it too
+	failures := send.Failures{}
+	if len(jobs) <= window {
+		_ = p.handle(ctx, p.encodeAll(jobs, &call, results), results, failures) // results has it too
 		return results
 	}
 	var encoding sync.WaitGroup
 	defer encoding.Wait()
-	next := p.encodeAll(jobs[:window], &template, results)
+	next := p.encodeAll(jobs[:window], &call, results)
 	for start := 0; start < len(jobs); start += window {
 		outgoing, end := next, min(start+window, len(jobs))
-		encoding.Go(func() { next = p.encodeAll(jobs[end:min(end+window, len(jobs))], &template, results[end:]) })
-		down := p.handle(ctx, outgoing, results[start:end])
+		encoding.Go(func() { next = p.encodeAll(jobs[end:min(end+window, len(jobs))], &call, results[end:]) })
+		down := p.handle(ctx, outgoing, results[start:end], failures)
 		if encoding.Wait(); down != nil {
 			failAll(results[end:], down) // so that an outage costs one wait
 			break
@@ -157,42 +159,65 @@ func failAll(results []Result, err error) {
 	}
 }
 
-// encodeAll returns the jobs that can be sent, and puts the errors of the others in results.
-func (p *Producer) encodeAll(jobs []job.Job, template *queue.Message, results []Result) []Outgoing {
-	outgoing := make([]Outgoing, 0, len(jobs))
+// encodeAll returns a message for each job, and puts the errors of those that cannot be sent in results.
+func (p *Producer) encodeAll(jobs []job.Job, call *settings, results []Result) []Outgoing {
+	outgoing := make([]Outgoing, len(jobs))
 	for i, j := range jobs {
-		body, err := p.codec.Marshal(j)
-		switch {
-		case err == nil:
-			outgoing = append(outgoing, Outgoing{Job: j, Message: *template})
-			m := &outgoing[len(outgoing)-1].Message
-			m.Body, m.Headers = body, maps.Clone(template.Headers)
-		case template.Group == "":
-			results[i].Err = queue.Permanent(err)
-		default:
-			failAll(results, queue.Permanent(fmt.Errorf("job %d of the group: %w", i, err)))
-			return nil
+		j, own := OptionsOf(j)
+		s, err := call.with(own)
+		if err == nil {
+			s.message.Body, err = p.codec.Marshal(j)
 		}
+		s.message.Headers = maps.Clone(s.message.Headers)
+		outgoing[i], results[i].Err = Outgoing{j, s.message}, queue.Permanent(err)
 	}
 	return outgoing
 }
 
 // handle fills in the results that encodeAll left open. It returns an error if the queue seems to
 // be down: it took no job, and not because it refused them.
-func (p *Producer) handle(ctx context.Context, outgoing []Outgoing, results []Result) (down error) {
-	if len(outgoing) == 0 {
-		return nil
+func (p *Producer) handle(ctx context.Context, outgoing []Outgoing, results []Result, failures send.Failures) (down error) {
+	groups := make([]string, len(outgoing)) // middleware may change outgoing
+	for i := range outgoing {
+		groups[i] = outgoing[i].Message.Group
+		results[i].Err = failures.Next(groups[i], results[i].Err)
 	}
-	sent := p.handler(ctx, outgoing)
-	if last := sent[len(sent)-1].Err; !slices.ContainsFunc(sent, func(r Result) bool { return r.Err == nil }) && !queue.IsPermanent(last) {
-		down = last
-	}
-	for i := range results {
-		if results[i].Err == nil {
-			results[i], sent = sent[0], sent[1:]
+	sendOpen(outgoing, results, func(open []Outgoing) []Result {
+		sent := p.handler(ctx, open)
+		if i := slices.IndexFunc(sent, func(r Result) bool { return !queue.IsPermanent(r.Err) }); i >= 0 && !slices.ContainsFunc(sent, succeeded) {
+			down = sent[i].Err
 		}
+		return sent
+	})
+	for i := range results {
+		failures.Note(groups[i], results[i].Err)
 	}
 	return down
+}
+
+func succeeded(r Result) bool { return r.Err == nil }
+func failed(r Result) bool    { return r.Err != nil }
+
+// sendOpen sends, in one call, the items whose results have no error yet, and fills those in.
+func sendOpen[T any, R Result | queue.Sent](items []T, results []Result, send func([]T) []R) {
+	open := items
+	if slices.ContainsFunc(results, failed) {
+		open = nil
+		for i := range items {
+			if results[i].Err == nil {
+				open = append(open, items[i])
+			}
+		}
+	}
+	if len(open) == 0 {
+		return
+	}
+	sent := send(open)
+	for i := range results {
+		if results[i].Err == nil {
+			results[i], sent = Result(sent[0]), sent[1:]
+		}
+	}
 }
 
 // send is the innermost handler.
@@ -206,23 +231,18 @@ func (p *Producer) send(ctx context.Context, jobs []Outgoing) []Result {
 	if err := ctx.Err(); err != nil {
 		failAll(results, queue.Permanent(err)) // nothing was sent, so the payloads can go
 	}
-	// Each run of messages is one send. It ends at one that could not be packed, or that takes a key.
-	for start, end := 0, 0; start < len(messages); start = end + 1 {
-		var keyed *commit
-		for end = start; end < len(messages) && results[end].Err == nil; end++ {
-			if keyed = p.commitOf(&messages[end]); keyed != nil {
-				break
-			}
-		}
-		if end > start {
-			for i, sent := range p.sender.Send(ctx, messages[start:end]) {
-				results[start+i] = Result{ID: sent.ID, Err: sent.Err}
-			}
-		}
-		if keyed != nil {
-			results[end] = keyed.send(ctx, messages[end])
+	// A message that takes a unique key is stored by itself, and those between are one send.
+	start := 0
+	sendUpTo := func(end int) {
+		sendOpen(messages[start:end], results[start:end], func(open []queue.Message) []queue.Sent { return p.sender.Send(ctx, open) })
+	}
+	for i := range messages {
+		if keyed := p.commitOf(&messages[i]); keyed != nil && results[i].Err == nil {
+			sendUpTo(i)
+			results[i], start = keyed.send(ctx, messages[i]), i+1
 		}
 	}
+	sendUpTo(len(messages))
 	p.discard(ctx, jobs, messages, results)
 	for i := range results {
 		if errors.Is(results[i].Err, errDuplicate) {

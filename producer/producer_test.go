@@ -104,7 +104,7 @@ func TestBulkIsSplitByCountAndSizeWithAResultEach(t *testing.T) {
 			require.Contains(t, bodies[result.ID], `"`+jobs[i].(HelloWho).Who+`"`)
 		}
 	}
-	require.ElementsMatch(t, []int{10, 10, 5, 2, 2}, q.Batches(faulty.Send))
+	require.ElementsMatch(t, []int{10, 10, 6, 2, 1}, q.Batches(faulty.Send))
 }
 
 func TestJobPastTheLimitIsRefused(t *testing.T) {

@@ -35,6 +35,8 @@ type Unique struct {
 //
 // On the SQLite and memory queues the key and the job are stored together or not at all.
 func (p *Producer) EnqueueUnique(ctx context.Context, u Unique, j job.Job, options ...Option) (id string, duplicate bool, err error) {
+	j, own := OptionsOf(j)
+	options = slices.Concat(options, own)
 	hold, err := u.hold(options)
 	if err != nil {
 		return "", false, queue.Permanent(err)
@@ -89,8 +91,8 @@ func withHeader(headers map[string]string, name, value string) map[string]string
 }
 
 func (u Unique) hold(options []Option) (unique.Hold, error) {
-	m, err := newMessage(options, 1)
-	now := time.Now()
+	s, err := settings{}.with(options)
+	m, now := s.message, time.Now()
 	switch {
 	case u.Key == "":
 		return unique.Hold{}, errors.New("the unique key is empty")

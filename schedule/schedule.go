@@ -12,6 +12,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sort"
 	"strings"
 	"time"
@@ -128,6 +129,8 @@ func compileAll(schedules []Schedule) ([]*plan, error) {
 }
 
 func compile(s Schedule) (*plan, error) {
+	inner, own := producer.OptionsOf(s.Job) // or an ID among them would replace the tick's
+	s.Job, s.Options = inner, slices.Concat(s.Options, own)
 	p := &plan{Schedule: s}
 	if err := cmp.Or(p.check(), p.readTimes()); err != nil {
 		return nil, fmt.Errorf("schedule %.100q: %w", s.Name, err)

@@ -11,7 +11,6 @@ import (
 type chunk struct {
 	messages []queue.Message
 	bytes    int
-	tooLarge bool
 	results  []queue.Sent // final once done is closed
 	done     chan struct{}
 

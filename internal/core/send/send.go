@@ -35,36 +35,30 @@ func New(q queue.Queue) *Sender { return &Sender{queue: q} }
 
 // Send returns a result for each message, in order. A permanent error means that the message was
 // certainly not sent; after any other error it may have been. Send fills in each empty DedupID.
+// The messages of a group are sent in order, and no batch of them follows one that had a failure.
 //
 // Once Send has returned, no attempt starts. One may still be under way if ctx ended; see [Follow].
 func (s *Sender) Send(ctx context.Context, messages []queue.Message) []queue.Sent {
 	drawDedupIDs(messages)
 	limits := s.queue.Limits()
-	chunks := s.split(ctx, messages, &limits)
-	// Batches in flight together could overtake one another, so groups go one batch at a time.
-	ordered := slices.ContainsFunc(messages, func(m queue.Message) bool { return m.Group != "" })
-	if !ordered && !limits.InTransaction {
-		s.submit(&limits, chunks...)
+	if len(messages) > 1 && slices.ContainsFunc(messages, func(m queue.Message) bool { return m.Group != "" }) {
+		return s.sendInOrder(ctx, messages, &limits)
 	}
-	results := make([]queue.Sent, 0, len(messages))
-	var broken error
+	return s.sendAtOnce(ctx, s.split(ctx, messages, &limits), len(messages), &limits)
+}
+
+// sendAtOnce sends chunks in any order, and returns the results of their count messages.
+func (s *Sender) sendAtOnce(ctx context.Context, chunks []*chunk, count int, limits *queue.Limits) []queue.Sent {
+	if !limits.InTransaction {
+		s.submit(limits, chunks)
+	}
+	results := make([]queue.Sent, 0, count)
 	for _, c := range chunks {
-		switch {
-		case c.tooLarge:
-		case ordered && broken != nil:
-			c.finish(queue.Permanent(fmt.Errorf("not sent, to keep its group in order after an earlier job failed: %w", broken)))
-		case limits.InTransaction:
+		if limits.InTransaction && !c.finished {
 			c.results = s.queue.Send(ctx, c.messages)
 			c.finish(nil)
-		case ordered:
-			s.submit(&limits, c)
 		}
-		for _, result := range s.wait(ctx, c, &limits) {
-			if broken == nil {
-				broken = result.Err
-			}
-			results = append(results, result)
-		}
+		results = append(results, s.wait(ctx, c, limits)...)
 	}
 	return results
 }
@@ -95,7 +89,6 @@ func (s *Sender) split(ctx context.Context, messages []queue.Message, limits *qu
 		open.messages = open.messages[:len(open.messages)+1]
 		open.bytes += size
 		if tooLarge {
-			open.tooLarge = true
 			open.finish(fmt.Errorf("%w: it is %d bytes as encoded, and the queue takes %d", queue.ErrTooLarge, size, limits.MessageBytes))
 			open = nil
 		}
@@ -103,11 +96,11 @@ func (s *Sender) split(ctx context.Context, messages []queue.Message, limits *qu
 	return chunks
 }
 
-func (s *Sender) submit(limits *queue.Limits, chunks ...*chunk) {
+func (s *Sender) submit(limits *queue.Limits, chunks []*chunk) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range chunks {
-		if c.tooLarge {
+		if c.finished {
 			continue
 		}
 		s.pending = append(s.pending, c)
