@@ -78,6 +78,14 @@ func (k *Keeper[T]) begin(item T, began time.Time) {
 	k.watch(began.Add(length / 3))
 }
 
+// Holds reports whether an item's lease is being kept: it was not lost, dropped or left to run out.
+func (k *Keeper[T]) Holds(item T) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	t, held := k.held[item]
+	return held && !t.lapsed
+}
+
 // TryDrop stops renewing an item, unless a call has it. It returns when the lease ends, which is
 // zero if it was lost.
 func (k *Keeper[T]) TryDrop(item T) (end time.Time, dropped bool) {
