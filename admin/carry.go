@@ -34,7 +34,8 @@ func (p *parcel) ending(status queue.Status) *ending.Ending {
 	if m.Headers[unique.Header] == unique.Window { // the key runs its course
 		dropKey(&m)
 	}
-	return &ending.Ending{Message: &m, Status: status, Shared: p.Shared}
+	// A delivery that was never settled may have left a copy of the job, here or on another queue.
+	return &ending.Ending{Message: &m, Status: status, Shared: p.Shared, Repeated: p.LostLeases+p.Uncounted > 0}
 }
 
 // carry sends a batch under its leases, and then settles each job by what became of it.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/internal/bubble"
+	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/memory"
 )
@@ -48,12 +49,6 @@ func ids(t *testing.T, q *memory.Queue) (ids string) {
 		ids += m.ID
 	}
 	return ids
-}
-
-func quiet(q queue.Admin) *admin.Client {
-	a := admin.New(q)
-	a.Logger = slog.New(slog.DiscardHandler)
-	return a
 }
 
 func options(follow bool) *admin.MoveOptions {
@@ -171,4 +166,64 @@ func TestOnlyAFullWaitShowsThatTheQueueIsEmpty(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, admin.MoveResult{Moved: 1}, result)
 	})
+}
+
+func TestMoveFreesKeysAndDeletesOnlyAnExpiredJobsPayload(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		from, to := storing(t, newCloud()), filled(t)
+		key, window := producer.Unique{Key: "k"}, producer.Unique{Key: "w", Window: time.Hour}
+		require.True(t, takeKey(t, from, key) && takeKey(t, from, window))
+		enqueue(t, from, producer.TTL(time.Hour))
+		messages, err := from.Peek(t.Context(), 3)
+		require.NoError(t, err)
+		from.Queue.(cloud).Deliver = func(d *queue.Delivery) {
+			if !d.Expires.IsZero() {
+				d.Expires = time.Now().Add(-time.Second)
+			}
+		}
+
+		result, err := quiet(from).Move(t.Context(), to, nil)
+		require.NoError(t, err)
+		require.Equal(t, admin.MoveResult{Moved: 2, Expired: 1}, result)
+		for _, m := range messages {
+			require.Equal(t, m.Expires.IsZero(), stored(t, from, &m))
+		}
+		require.True(t, takeKey(t, from, key))
+		require.False(t, takeKey(t, from, window))
+	})
+}
+
+func TestMoveWarnsOnlyOfKeysThatItShouldHaveFreed(t *testing.T) {
+	for _, window := range []time.Duration{0, time.Hour} {
+		driver := newCloud()
+		require.True(t, takeKey(t, storing(t, driver), producer.Unique{Key: "k", Window: window}))
+		var log strings.Builder
+		a := admin.New(driver)
+		a.Logger = slog.New(slog.NewTextHandler(&log, nil))
+		_, err := a.Move(t.Context(), filled(t), nil)
+		require.NoError(t, err)
+		require.Equal(t, window == 0, strings.Contains(log.String(), "--store"), log.String())
+	}
+}
+
+// burying makes a dead letter of each job that is put back.
+type burying struct{ cloud }
+
+func (b burying) Settle(ctx context.Context, settlements []queue.Settlement) []error {
+	for i := range settlements {
+		s := &settlements[i]
+		s.Action, s.Delivery.Buried = queue.Bury, &queue.Cause{Reason: "too old"}
+	}
+	return b.cloud.Settle(ctx, settlements)
+}
+
+func TestAJobThatTheDriverDeadLettersInAMoveEnds(t *testing.T) {
+	from, key := storing(t, burying{newCloud()}), producer.Unique{Key: "k"}
+	require.True(t, takeKey(t, from, key))
+	messages, err := from.Peek(t.Context(), 1)
+	require.NoError(t, err)
+	_, err = quiet(from).Move(t.Context(), gated{filled(t), func(queue.Message) error { return queue.ErrTooLarge }}, nil)
+	require.ErrorIs(t, err, queue.ErrTooLarge)
+	require.True(t, takeKey(t, from, key))
+	require.True(t, stored(t, from, &messages[0]))
 }

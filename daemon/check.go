@@ -93,7 +93,8 @@ func (a *app) checkStore(ctx context.Context) error {
 	return nil
 }
 
-// reportMissing only warns, as nothing is there before a first deployment, unless that would fail.
+// reportMissing warns of a queue or store that does not exist, as is usual before a first deployment.
+// It fails only if the worker could not create it either.
 func (a *app) reportMissing(kind, name, detail string, notCreatable error) error {
 	if notCreatable != nil {
 		return fmt.Errorf("%s: no such %s, and it cannot be created: %w", name, kind, notCreatable)

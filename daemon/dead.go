@@ -70,7 +70,7 @@ func (a *app) deadListCommand() *cobra.Command {
 	var filter func([]string) queue.DeadFilter
 	cmd := a.command("list [ID...]", "List dead letters", func(ctx context.Context, ids []string) error {
 		return a.withQueue(ctx, func(q openQueue) error {
-			// A cloud driver must get to release the letters that it holds.
+			// The first signal ends the listing in good order, so that a cloud driver releases the letters that it holds.
 			stop, abort, release := onSignals(ctx)
 			defer release()
 			out := display.NewListing[deadRow](a.stdout, asJSON, "ID", "JOB", "CLASS", "FAILURES", "TIME", "REASON")

@@ -94,7 +94,7 @@ func parseWindow(text string) (time.Duration, error) {
 func (a *app) enqueueOne(ctx context.Context, args []string, unique producer.Unique, options []producer.Option) error {
 	d, err := jobfile.FromArgs(args[0], args[1:])
 	if err == nil {
-		_, err = a.rehearse(ctx, []job.Job{d}, options)
+		_, err = a.validate(ctx, []job.Job{d}, options)
 	}
 	if err != nil {
 		return usageError{err}
@@ -122,8 +122,8 @@ func (a *app) enqueueOne(ctx context.Context, args []string, unique producer.Uni
 	})
 }
 
-// rehearse puts jobs through a producer's checks with no queue, and returns the first's message.
-func (a *app) rehearse(ctx context.Context, jobs []job.Job, options []producer.Option) (message queue.Message, err error) {
+// validate puts jobs through a producer's checks with no queue, and returns the first's message.
+func (a *app) validate(ctx context.Context, jobs []job.Job, options []producer.Option) (message queue.Message, err error) {
 	capture := func(producer.Handler) producer.Handler {
 		return func(_ context.Context, jobs []producer.Outgoing) []producer.Result {
 			message = jobs[0].Message
@@ -142,7 +142,7 @@ func (a *app) enqueueFile(ctx context.Context, file string, options []producer.O
 		return usageError{mistakes}
 	}
 	// Two jobs show every conflict among the options.
-	template, err := a.rehearse(ctx, b.jobs(0, 2), options)
+	template, err := a.validate(ctx, b.jobs(0, 2), options)
 	if err != nil {
 		return usagef("%w; nothing was sent", err)
 	}

@@ -40,7 +40,8 @@ type prober struct {
 
 func (p *prober) probe(ctx, removal context.Context, live config.Queue) {
 	p.report("probe: beside %s, on the scratch queue %s", live.Name, p.scratch)
-	q, err := p.create(removal) // which a signal must not cut off before there is a queue to remove
+	// The first signal must not interrupt the creation, which might leave a queue that nobody removes.
+	q, err := p.create(removal)
 	p.show(probe.Create, err)
 	if err == nil {
 		defer func() { p.show(probe.Remove, p.scratch.Remove(removal, q)) }()

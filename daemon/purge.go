@@ -65,7 +65,7 @@ func addYesFlag(cmd *cobra.Command, yes *bool) {
 	cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask first; needed where there is no terminal to ask on")
 }
 
-// confirm asks a person whether to delete something. What comes down a pipe is no answer.
+// confirm asks a person whether to delete something. It refuses to read the answer from a pipe.
 func (a *app) confirm(what string) error {
 	if !display.IsTerminal(a.stdin) {
 		return usagef("nothing was deleted, as there is no terminal to ask on; add --yes to delete %s", what)

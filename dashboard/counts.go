@@ -15,7 +15,7 @@ const (
 	// service that bills each request.
 	localInterval  = time.Second
 	remoteInterval = 5 * time.Second
-	// restFactor times a count's duration passes before the next, so counting takes 1% of a core.
+	// The wait after a count is restFactor times as long as the count took, so counting takes 1% of a core.
 	restFactor  = 100
 	maxInterval = time.Minute
 

@@ -91,7 +91,7 @@ func (s *sampled) take(ctx context.Context) {
 		next.err, next.Partial = nil, true
 	}
 	slices.SortStableFunc(next.letters, func(a, b *letter) int { return b.Time.Compare(a.Time) })
-	// A letter that is shown must not count as a late one because its worker's clock is a little ahead.
+	// A worker's clock may be a little ahead. AsOf moves past its letters, so that a bulk action includes them.
 	for _, l := range next.letters {
 		if !l.Time.Before(next.AsOf) && time.Until(l.Time) < time.Minute {
 			next.AsOf = l.Time.Add(time.Microsecond)

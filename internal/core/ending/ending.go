@@ -117,7 +117,7 @@ func New(ctx context.Context, q queue.Queue, o Options) *Path {
 // Purged ends the jobs of a purge, which does not say which they were. It frees every unique key that
 // waits for a job's end, unless the driver has freed the right ones.
 func (p *Path) Purged(ctx context.Context) error {
-	if p.keys.byDriver || p.keys.nowhere != nil {
+	if p.keys.byDriver || p.keys.store == nil {
 		return nil
 	}
 	return unique.FreeAll(ctx, p.keys.store)

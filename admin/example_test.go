@@ -1,0 +1,161 @@
+package admin_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/admin"
+	"github.com/millrace/millrace/consumer"
+	"github.com/millrace/millrace/job"
+	"github.com/millrace/millrace/payload"
+	"github.com/millrace/millrace/payload/file"
+	"github.com/millrace/millrace/producer"
+	"github.com/millrace/millrace/queue"
+	"github.com/millrace/millrace/queue/memory"
+	"github.com/millrace/millrace/queue/sqlite"
+)
+
+type Resize struct{ Width int }
+
+func (Resize) Execute(context.Context) error { return job.NoRetry(errors.New("the disk is full")) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+// failOne leaves a dead letter on q.
+func failOne(ctx context.Context, q queue.Queue) {
+	var jobs job.Registry
+	job.Register[Resize](&jobs)
+	must(producer.New(q, nil).Enqueue(ctx, Resize{Width: 640}))
+	if err := consumer.New(q, &jobs, &consumer.Options{Logger: slog.New(slog.DiscardHandler)}).Drain(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func Example() {
+	ctx, q := context.Background(), memory.New()
+	failOne(ctx, q)
+
+	a := admin.New(q)
+	err := a.ListDead(ctx, queue.DeadFilter{}, func(d queue.DeadLetter) bool {
+		fmt.Println(d.Job, string(a.Show(&d.Message, 0).Properties), d.Reason)
+		return true
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	result, err := a.Redrive(ctx, queue.DeadFilter{Job: "Resize"}, &admin.DeadOptions{Rate: 10})
+	fmt.Println("redrove", result.Letters, err)
+	// Output:
+	// Resize {"Width":640} the disk is full
+	// redrove 1 <nil>
+}
+
+func ExampleClient_PurgeDead() {
+	dir := must(os.MkdirTemp("", "millrace"))
+	defer os.RemoveAll(dir)
+	ctx, payloads := context.Background(), &payload.Options{Store: must(file.Open(dir)), OffloadIf: payload.Always()}
+	q := millrace.With(memory.New(), &millrace.Options{Payloads: payloads})
+	failOne(ctx, q)
+
+	result, err := admin.New(q).PurgeDead(ctx, queue.DeadFilter{Class: queue.FailedJob}, nil)
+	fmt.Printf("%+v %v\n", result, err)
+	// Output: {Letters:1 PayloadsDeleted:1 PayloadsKept:0} <nil>
+}
+
+func ExampleClient_Purge() {
+	ctx, q := context.Background(), memory.New()
+	must(producer.New(q, nil).Enqueue(ctx, Resize{Width: 640}))
+	a := admin.New(q)
+
+	for _, m := range must(a.Peek(ctx, 10)) {
+		fmt.Println("waiting:", a.Show(&m, 0).Job)
+	}
+	fmt.Println(a.Purge(ctx))
+	fmt.Println("ready:", *must(a.Counts(ctx)).Ready)
+	// Output:
+	// waiting: Resize
+	// <nil>
+	// ready: 0
+}
+
+func ExampleClient_RecentCounts() {
+	ctx, q := context.Background(), memory.New()
+	a := admin.New(q)
+
+	for _, maxAge := range []time.Duration{time.Hour, time.Hour, 0} {
+		must(producer.New(q, nil).Enqueue(ctx, Resize{Width: 640}))
+		fmt.Println(*must(a.RecentCounts(ctx, maxAge)).Ready)
+	}
+	// Output:
+	// 1
+	// 1
+	// 3
+}
+
+func ExampleClient_Cancel() {
+	dir := must(os.MkdirTemp("", "millrace"))
+	defer os.RemoveAll(dir)
+	ctx := context.Background()
+	q := must(sqlite.Open(ctx, filepath.Join(dir, "jobs.db"), nil))
+	defer q.Close()
+	id := must(producer.New(q, nil).Enqueue(ctx, Resize{Width: 640}, producer.Delay(time.Hour)))
+	a := admin.New(q)
+
+	found, err := a.Lookup(ctx, id)
+	fmt.Println(found.Status, err)
+	fmt.Println(a.Cancel(ctx, id))
+	// Output:
+	// delayed <nil>
+	// <nil>
+}
+
+func ExampleClient_Move() {
+	ctx, from, to := context.Background(), memory.New(), memory.New()
+	must(producer.New(from, nil).Enqueue(ctx, Resize{Width: 640}))
+
+	result, err := admin.New(from).Move(ctx, to, nil)
+	fmt.Printf("%+v %v\n", result, err)
+	// Output: {Moved:1 Expired:0 Refused:0} <nil>
+}
+
+func ExampleClient_Check() {
+	dir := must(os.MkdirTemp("", "millrace"))
+	defer os.RemoveAll(dir)
+	ctx, payloads := context.Background(), &payload.Options{Store: must(file.Open(dir))}
+
+	fmt.Println(admin.New(memory.New()).Check(ctx))
+	fmt.Println(admin.CheckStore(ctx, payloads))
+	// Output:
+	// [] <nil>
+	// <nil>
+}
+
+func ExampleClient_Probe() {
+	ctx, scratch := context.Background(), memory.New()
+
+	err := admin.New(scratch).Probe(ctx, func(step string, err error) { fmt.Println(step, err) })
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// send <nil>
+	// receive and acknowledge <nil>
+	// renewal <nil>
+	// retry <nil>
+	// delay <nil>
+	// dead letter <nil>
+	// redrive <nil>
+	// compare-and-swap <nil>
+}
