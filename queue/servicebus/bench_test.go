@@ -55,7 +55,7 @@ func backlog(b *testing.B) *Queue {
 	for batch := range slices.Chunk(slices.Repeat([]queue.Message{text(`{"Job":"noop"}`)}, b.N), q.Limits().SendBatch) {
 		send(b, q, batch...)
 	}
-	require.NoError(b, q.listen(bounded(b)))
+	require.NoError(b, q.openReceivers(bounded(b)))
 	b.ResetTimer()
 	return q
 }

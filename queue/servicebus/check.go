@@ -21,14 +21,14 @@ func (q *Queue) Check(ctx context.Context) (warnings []string, err error) {
 		return nil, err
 	}
 	for _, e := range q.entities() {
-		s, err := e.look(ctx)
+		s, err := e.fetchSettings(ctx)
 		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case errors.Is(err, errDenied):
-			return append(warnings, "the settings and counts cannot be read without the Manage right: "+unchecked), nil
+			return append(warnings, "the settings and counts cannot be read without the Manage right: "+checkByHand), nil
 		case err != nil:
-			return append(warnings, fmt.Sprintf("the settings and counts cannot be read (%v): %s", err, unchecked)), nil
+			return append(warnings, fmt.Sprintf("the settings and counts cannot be read (%v): %s", err, checkByHand)), nil
 		case s == nil:
 			return nil, e.missing()
 		}
@@ -50,7 +50,7 @@ func (q *Queue) Check(ctx context.Context) (warnings []string, err error) {
 	return warnings, nil
 }
 
-var unchecked = fmt.Sprintf("see that MaxDeliveryCount is %d or more, and that messages do not expire", safeDeliveryCount)
+var checkByHand = fmt.Sprintf("see that MaxDeliveryCount is %d or more, and that messages do not expire", safeDeliveryCount)
 
 // checkRights opens the links of a producer and of a worker. It is enough that one of them works.
 func (q *Queue) checkRights(ctx context.Context) (warnings []string, err error) {
@@ -61,10 +61,10 @@ func (q *Queue) checkRights(ctx context.Context) (warnings []string, err error) 
 		})
 	}
 	producing := canSend(q.target)
-	if producing != nil && !errors.Is(producing, errDenied) || q.readable() != nil {
+	if producing != nil && !errors.Is(producing, errDenied) || q.checkReadable() != nil {
 		return nil, producing
 	}
-	working := retry.Do(ctx, q.listenFully)
+	working := retry.Do(ctx, q.checkReceive)
 	if working == nil {
 		working = canSend(q.retries)
 	}
@@ -80,8 +80,8 @@ func (q *Queue) checkRights(ctx context.Context) (warnings []string, err error) 
 }
 
 // listenFully does all that a receive does before it waits.
-func (q *Queue) listenFully(ctx context.Context) error {
-	if err := q.listen(ctx); err != nil || !q.sessions.Load() {
+func (q *Queue) checkReceive(ctx context.Context) error {
+	if err := q.openReceivers(ctx); err != nil || !q.sessions.Load() {
 		return err
 	}
 	return q.probeSessions(ctx)
@@ -108,23 +108,23 @@ func (s *settings) risks() (warnings []string) {
 
 // differences lists the settings that were asked for and that the entity does not have.
 func (s *settings) differences(wanted *Entity, kind Kind) (warnings []string) {
-	warnings = differ(warnings, "time to live", s.TTL, wanted.TTL)
+	warnings = appendDifference(warnings, "time to live", s.TTL, wanted.TTL)
 	if !s.isTopic {
-		warnings = differ(warnings, "lock duration", s.LockDuration, wanted.LockDuration)
-		warnings = differ(warnings, "maximum delivery count", s.MaxDeliveryCount, wanted.MaxDeliveryCount)
-		warnings = differ(warnings, "dead-lettering on expiry", s.DeadLetterExpired, wanted.DeadLetterExpired)
+		warnings = appendDifference(warnings, "lock duration", s.LockDuration, wanted.LockDuration)
+		warnings = appendDifference(warnings, "maximum delivery count", s.MaxDeliveryCount, wanted.MaxDeliveryCount)
+		warnings = appendDifference(warnings, "dead-lettering on expiry", s.DeadLetterExpired, wanted.DeadLetterExpired)
 	}
 	if kind != KindSubscription {
-		warnings = differ(warnings, "partitioning", s.Partitioned, wanted.Partitioned)
-		warnings = differ(warnings, "duplicate window", s.DuplicateWindow, wanted.DuplicateWindow)
+		warnings = appendDifference(warnings, "partitioning", s.Partitioned, wanted.Partitioned)
+		warnings = appendDifference(warnings, "duplicate window", s.DuplicateWindow, wanted.DuplicateWindow)
 		if !s.Partitioned { // or the service reports the sum of the partitions
-			warnings = differ(warnings, "size in MB", s.MaxSizeMB, wanted.MaxSizeMB)
+			warnings = appendDifference(warnings, "size in MB", s.MaxSizeMB, wanted.MaxSizeMB)
 		}
 	}
 	return warnings
 }
 
-func differ[T comparable](warnings []string, name string, has, wanted T) []string {
+func appendDifference[T comparable](warnings []string, name string, has, wanted T) []string {
 	if unlessZero(wanted) == nil || has == wanted {
 		return warnings
 	}

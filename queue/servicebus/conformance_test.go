@@ -85,7 +85,7 @@ func (q patient) waits(ctx context.Context, err error) bool {
 		return false
 	}
 	q.refusals.Add(1)
-	return retry.Sleep(ctx, quickLook)
+	return retry.Sleep(ctx, minWait)
 }
 
 func (q patient) Send(ctx context.Context, messages []queue.Message) []queue.Sent {

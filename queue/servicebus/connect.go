@@ -124,8 +124,8 @@ func namespaceHost(namespace string) (string, error) {
 func (c *clients) close() {
 	c.closeIdle()
 	if !c.borrowed {
-		dismiss(c.client)
-		dismiss(c.sessionClient)
+		closeQuietly(c.client)
+		closeQuietly(c.sessionClient)
 	}
 }
 

@@ -6,193 +6,213 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"strings"
-	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/core/envelope"
 	"github.com/millrace/millrace/internal/core/retry"
-	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/queue"
 )
 
-// WalkDead implements [queue.Admin]. It browses without locks, so a listing disturbs nothing. To
-// move or delete a dead letter it has to lock those before it too, until the walk ends. With
-// partitions it locks all that it sees.
+// WalkDead implements [queue.Admin]. It lists by peeking, which takes no locks. To redrive or delete
+// a dead letter it must also lock those before it, until the walk ends. With partitions it locks
+// all that it sees.
 func (q *Queue) WalkDead(ctx context.Context, filter queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate) (int, error) {
-	if err := q.readable(); err != nil {
+	if err := q.checkReadable(); err != nil {
 		return 0, err
 	}
-	var total, left int
-	// The retry queue is first, so that a job that dies again there is not seen twice.
+	w := &walk{filter: filter, visit: visit}
+	w.removals.SetLimit(pageSize)
+	// The retry queue is first, so that a redriven job that dies again there is not seen twice.
 	for _, e := range q.sources {
-		w := &walk{source: e, held: map[int64]*received{}}
-		w.receiver = e.newReceiver(azservicebus.ReceiverOptions{SubQueue: azservicebus.SubQueueDeadLetter})
-		stopped, err := w.run(ctx, &filter, visit)
-		total, left = total+int(w.done.Load()), left+w.withheld
+		w.missed = nil
+		err := w.pass(ctx, e, w.visitAll)
+		if err == nil && len(w.missed) > 0 {
+			err = w.pass(ctx, e, w.retryMissed)
+		}
 		if err != nil {
-			return total, err
-		} else if stopped {
+			return int(w.removed.Load()), err
+		} else if w.stopped {
 			break
 		}
 	}
-	if left > 0 {
-		return total, fmt.Errorf("%s: at least %d dead letters were out of reach, as another reader has locked them or the service is busy: try again", q.target, left)
+	if w.unreached > 0 {
+		return int(w.removed.Load()), fmt.Errorf("%s: at least %d dead letters were out of reach, as another reader has locked them or the service is busy: try again", q.target, w.unreached)
 	}
-	return total, nil
+	return int(w.removed.Load()), nil
 }
 
-func deadLetterOf(m *received) queue.DeadLetter {
-	message, e := decode(m)
-	letter := queue.DeadLetter{Message: message}
-	reason, description := value(m.DeadLetterReason), value(m.DeadLetterErrorDescription)
-	if e.Class != "" && string(e.Class) == reason {
-		letter.Cause, letter.Time = queue.Cause{Job: e.Job, Class: e.Class, Reason: description}, e.Buried
-	} else {
-		reason = cmp.Or(strings.Trim(reason+": "+description, ": "), "no reason was given")
-		letter.Cause, letter.Time = queue.Cause{Job: wire.JobName(message.Body), Class: queue.External, Reason: reason}, value(m.EnqueuedTime)
-	}
-	return letter
-}
-
-// walk is a pass over one dead-letter queue. The service cannot hand out a message by its number,
-// so the walk receives until it has the one that it wants.
+// walk is the state of one call of WalkDead.
 type walk struct {
-	source   *entity
-	receiver *link[*azservicebus.Receiver]
-	// exhausted means that a receive has come back empty.
-	exhausted bool
-	// withheld counts the dead letters that the service would not hand over.
-	withheld int
-	removals errgroup.Group
-	failed   atomic.Bool
-	done     atomic.Int64
+	filter queue.DeadFilter
+	visit  func(queue.DeadLetter) queue.Fate
+	// locks are those of the current pass.
+	locks *walkLocks
+	// missed has the fates of the dead letters that could not be locked at the first try.
+	missed []missedLetter
+	// unreached counts the dead letters that the service never handed over.
+	unreached int
+	stopped   bool
 
-	mu sync.Mutex
-	// held has the locks, by sequence number.
-	held         map[int64]*received
-	stopRenewing func()
+	removals errgroup.Group
+	removed  atomic.Int64
+	failed   atomic.Bool
 }
 
-// verdict is a fate that is still to be carried out.
-type verdict struct {
+type missedLetter struct {
 	number int64
 	fate   queue.Fate
 }
 
-func (w *walk) browser() access { return through(w.receiver).patiently() }
-
-// letters yields the dead letters that are there now.
-func (w *walk) letters(ctx context.Context) (iter.Seq2[*received, error], error) {
-	last, err := w.browser().last(ctx)
-	if expected := w.source.partitionedDead(ctx); expected > 0 || last == unbounded {
-		return w.receiveAll(ctx, expected), err
-	}
-	return w.browser().scan(ctx, last), err
+// pass does work on e's dead-letter queue, waits for the removals, and releases the other locks.
+func (w *walk) pass(ctx context.Context, e *entity, work func(context.Context) error) error {
+	w.locks = newWalkLocks(ctx, e)
+	defer w.locks.release(ctx)
+	return cmp.Or(work(ctx), w.removals.Wait())
 }
 
-func (w *walk) run(ctx context.Context, filter *queue.DeadFilter, visit func(queue.DeadLetter) queue.Fate) (stopped bool, err error) {
-	w.removals.SetLimit(pageSize)
-	defer func() { err = cmp.Or(err, w.letGo(ctx)) }()
-
-	letters, err := w.letters(ctx)
+// visitAll visits the dead letters that are there now.
+func (w *walk) visitAll(ctx context.Context) error {
+	last, err := w.locks.reader.lastNumber(ctx)
 	if err != nil {
-		return false, err
-	}
-	var missed []verdict
-	for m, err := range letters {
-		if err = cmp.Or(err, ctx.Err()); err != nil || w.failed.Load() {
-			return false, err
-		}
-		letter := deadLetterOf(m)
-		if !filter.Match(&letter) {
-			continue
-		}
-		fate := visit(letter)
-		if stopped = fate == queue.Stop; stopped {
-			break
-		}
-		if fate == queue.Keep {
-			continue
-		}
-		if found, err := w.carryOut(ctx, m, fate); err != nil {
-			return false, err
-		} else if !found {
-			missed = append(missed, verdict{value(m.SequenceNumber), fate})
-		}
-	}
-	return stopped, w.catchUp(ctx, missed)
-}
-
-// catchUp tries again for the dead letters that another reader had locked.
-func (w *walk) catchUp(ctx context.Context, missed []verdict) error {
-	if len(missed) == 0 {
-		return nil
-	}
-	if err := w.letGo(ctx); err != nil {
 		return err
 	}
-	w.exhausted = false
-	for _, v := range missed {
-		page, err := w.browser().peek(ctx, v.number, 1)
-		if err != nil {
+	letters := w.locks.reader.scan(ctx, last)
+	if expected := w.locks.source.countPartitionedDead(ctx); expected > 0 || last == unbounded {
+		letters = w.receiveAll(ctx, expected)
+	}
+	for m, err := range letters {
+		if err = cmp.Or(err, ctx.Err()); err != nil || w.failed.Load() {
 			return err
 		}
-		if len(page) == 0 || *page[0].SequenceNumber != v.number {
-			continue // the other reader has dealt with it
-		}
-		if found, err := w.carryOut(ctx, page[0], v.fate); err != nil {
-			return err
-		} else if !found {
-			w.withheld++
+		if letter := deadLetterOf(m); w.filter.Match(&letter) {
+			if err := w.apply(ctx, m, w.visit(letter)); err != nil || w.stopped {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-// carryOut revives or discards m, and reports whether it could be locked.
-func (w *walk) carryOut(ctx context.Context, m *received, fate queue.Fate) (found bool, err error) {
-	lock, err := w.lock(ctx, value(m.SequenceNumber))
+// retryMissed tries again for the dead letters that another reader had locked, if they are still there.
+func (w *walk) retryMissed(ctx context.Context) error {
+	missed := w.missed
+	w.missed = nil
+	for _, letter := range missed {
+		page, err := w.locks.reader.peek(ctx, letter.number, 1)
+		if len(page) > 0 && *page[0].SequenceNumber == letter.number {
+			err = w.apply(ctx, page[0], letter.fate)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	w.unreached += len(w.missed)
+	return nil
+}
+
+// apply does with m what its fate says. If that needs a lock that it cannot get, m is missed.
+func (w *walk) apply(ctx context.Context, m *received, fate queue.Fate) error {
+	if fate == queue.Keep || fate == queue.Stop {
+		w.stopped = fate == queue.Stop
+		return nil
+	}
+	lock, err := w.locks.acquire(ctx, value(m.SequenceNumber))
 	if lock == nil {
-		return false, err
+		w.missed = append(w.missed, missedLetter{value(m.SequenceNumber), fate})
+		return err
 	}
 	if fate == queue.Revive {
-		if err := w.source.q.revive(ctx, m); err != nil {
-			return true, err
+		if err := w.locks.source.q.redrive(ctx, m); err != nil {
+			return err
 		}
 	}
 	// Once the copy is written, the original should go even if the walk is cancelled.
+	ctx = context.WithoutCancel(ctx)
+	delete(w.locks.held, value(m.SequenceNumber))
 	w.removals.Go(func() error {
-		if err := w.dispose(context.WithoutCancel(ctx), lock, complete); err != nil {
+		if err := w.locks.settle(ctx, lock, stepComplete); err != nil {
 			w.failed.Store(true)
+			_ = w.locks.settle(ctx, lock, stepRetry) // if this fails too, the lock runs out
 			return err
 		}
-		w.done.Add(1)
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		delete(w.held, value(lock.SequenceNumber))
+		w.removed.Add(1)
 		return nil
 	})
-	return true, nil
+	return nil
 }
 
-func (q *Queue) revive(ctx context.Context, m *received) error {
+// redrive sends a copy of the dead letter m, with no history and no expiry.
+func (q *Queue) redrive(ctx context.Context, m *received) error {
 	message, _ := decode(m)
 	out := q.copyOf(m, uuid.NewString(), envelope.Redriven(&message))
-	out.Header = nil // no expiry
+	out.Header = nil // it holds the TTL
 	send := func(ctx context.Context) error { return q.retries.send(ctx, out) }
 	err := retry.Do(ctx, send)
 	if lacksSession(err) && !q.sessions.Swap(true) {
-		return q.revive(ctx, m)
+		return q.redrive(ctx, m)
 	}
 	if errors.Is(err, queue.ErrTooLarge) {
-		// A foreign message at the size limit goes back under a new ID, rather than not at all.
+		// Another program's message may have no room for an envelope. It goes back under a new ID.
 		delete(out.ApplicationProperties, envelope.Header)
 		err = retry.Do(ctx, send)
 	}
 	return err
+}
+
+// countPartitionedDead counts the dead letters of an entity that is known to be partitioned. It is
+// zero for any other, and if the count cannot be read.
+func (e *entity) countPartitionedDead(ctx context.Context) int {
+	owner := e
+	if e.kind == KindSubscription {
+		owner = e.q.target
+	}
+	if s := owner.known.Load(); s == nil || !s.Partitioned {
+		return 0
+	}
+	c, _ := e.count(ctx)
+	return int(c.dead)
+}
+
+// receiveAll yields the dead letters of a partitioned entity by locking them, since a peek is
+// answered by one partition and would pass over the others. expected is their count, or zero.
+func (w *walk) receiveAll(ctx context.Context, expected int) iter.Seq2[*received, error] {
+	start, seen := time.Now(), map[int64]bool{}
+	isUnseen := func(m *received) bool { return !seen[value(m.SequenceNumber)] && !deadLetterOf(m).Time.After(start) }
+	return func(yield func(*received, error) bool) {
+		for lastFound := start; ; {
+			wait := emptyWait
+			if expected > 0 && len(seen) >= expected {
+				wait = minWait
+			}
+			page, err := w.locks.receive(ctx, wait)
+			before := len(seen)
+			for _, m := range page {
+				if isUnseen(m) {
+					if seen[value(m.SequenceNumber)] = true; !yield(m, nil) {
+						return
+					}
+				}
+			}
+			if len(seen) > before {
+				lastFound = time.Now()
+				continue
+			}
+			shown := 0
+			if err == nil {
+				shown, err = w.locks.reader.count(ctx, isUnseen)
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if left := max(shown, expected-len(seen)); left == 0 || time.Since(lastFound) >= lockedWait {
+				w.unreached += left
+				return
+			}
+		}
+	}
 }

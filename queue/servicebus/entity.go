@@ -2,8 +2,8 @@ package servicebus
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
@@ -23,13 +23,13 @@ type entity struct {
 	sender   *link[*azservicebus.Sender]
 	receiver *link[*azservicebus.Receiver]
 	// lastHeld is when, in Unix nanoseconds, a message of the receiver was last known to be locked.
-	lastHeld atomic.Int64
+	lastActive atomic.Int64
 	// credit is the most that the service may still send to the receiver, and busy says that the
 	// last receive found several messages. The reader's turn guards both.
 	credit int
 	busy   bool
-	// inHand is the messages that we know cannot be received, as we have them.
-	inHand lockSet
+	// held has what this process has locked: messages by sequence number, and sessions by ID.
+	held sync.Map
 	// unbatched is set once the entity has refused a batch, as a partitioned one may.
 	unbatched atomic.Bool
 	// accepting counts the requests for a session that are under way.
@@ -56,15 +56,6 @@ func (e *entity) isTopic() bool { return e.kind == KindTopic || e.settings().isT
 // isRetryQueue reports whether e is the queue that stands beside a subscription.
 func (e *entity) isRetryQueue() bool { return e == e.q.retries && e != e.q.target }
 
-// attach calls open. If the entity is missing, it tries to create it and calls open again.
-func (e *entity) attach(ctx context.Context, open func() error) error {
-	err := e.explain(open())
-	if errors.Is(err, errNotFound) && e.q.provision(ctx) == nil {
-		err = e.explain(open())
-	}
-	return err
-}
-
 func (e *entity) openSender(ctx context.Context) (*azservicebus.Sender, error) {
 	sender, err := e.q.client.NewSender(e.path, nil)
 	if err != nil {
@@ -72,7 +63,7 @@ func (e *entity) openSender(ctx context.Context) (*azservicebus.Sender, error) {
 	}
 	// The SDK connects on first use, and this is the call that sends nothing.
 	if _, err := sender.NewMessageBatch(ctx, nil); err != nil {
-		dismiss(sender)
+		closeQuietly(sender)
 		return nil, err
 	}
 	return sender, nil
@@ -89,8 +80,8 @@ func (e *entity) newReceiver(options azservicebus.ReceiverOptions) *link[*azserv
 			return nil, err
 		}
 		// The SDK connects on first use, and a peek beyond the end reads nothing.
-		if _, err := peek(ctx, receiver, beyondTheEnd, 1); err != nil {
-			dismiss(receiver)
+		if _, err := peek(ctx, receiver, maxSequenceNumber, 1); err != nil {
+			closeQuietly(receiver)
 			return nil, err
 		}
 		return receiver, nil
@@ -105,12 +96,15 @@ func (e *entity) acceptSession(ctx context.Context, id string, options *azservic
 	return e.q.sessionClient.AcceptSessionForQueue(ctx, e.path, id, options)
 }
 
-// newUnusedSession returns a link to a session that has no messages, and that nobody else wants.
-func (e *entity) newUnusedSession() *link[*azservicebus.SessionReceiver] {
+// newSessionLink returns a link that locks the session with this ID.
+func (e *entity) newSessionLink(id string, options *azservicebus.SessionReceiverOptions) *link[*azservicebus.SessionReceiver] {
 	return newLink(e, func(ctx context.Context) (*azservicebus.SessionReceiver, error) {
-		return e.acceptSession(ctx, soloPrefix+uuid.NewString(), nil)
+		return e.acceptSession(ctx, id, options)
 	})
 }
+
+// unusedSession returns the ID of a session that has no messages, and that nobody else wants.
+func unusedSession() string { return ungroupedPrefix + uuid.NewString() }
 
 // acceptNextSession waits for any session that has messages, and locks it.
 func (e *entity) acceptNextSession(ctx context.Context) (*azservicebus.SessionReceiver, error) {

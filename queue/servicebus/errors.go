@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	goruntime "runtime"
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -18,7 +19,6 @@ import (
 
 // The kinds of failure that the driver acts on.
 var (
-	errNotFound     = queue.ErrNoQueue
 	errDenied       = queue.Permanent(errors.New("the credential was refused"))
 	errUnavailable  = queue.Permanent(errors.New("it is disabled or full"))
 	errRefused      = queue.Permanent(errors.New("the service refused the request"))
@@ -45,18 +45,18 @@ func (e *entity) explain(err error) error {
 		return fmt.Errorf("%s: %w", e, azure.Error(err))
 	}
 	detail = strings.Join(strings.Fields(detail), " ")
-	return &serviceError{fmt.Sprintf("%s: %v%s (%.300s)", e, kind, e.advice(kind, detail), detail), kind, err}
+	return azure.Reword(fmt.Sprintf("%s: %v%s (%.300s)", e, kind, e.advice(kind, detail), detail), kind, err)
 }
 
 func (e *entity) missing() error {
-	return fmt.Errorf("%s: %w%s", e, errNotFound, e.advice(errNotFound, ""))
+	return fmt.Errorf("%s: %w%s", e, queue.ErrNoQueue, e.advice(queue.ErrNoQueue, ""))
 }
 
 func (e *entity) advice(kind error, detail string) string {
 	switch {
-	case errors.Is(kind, errNotFound) && e.isRetryQueue():
+	case errors.Is(kind, queue.ErrNoQueue) && e.isRetryQueue():
 		return ", and a subscription needs it for its retries and follow-ups: run once with the Manage right, or " + e.q.createRetryQueue()
-	case errors.Is(kind, errNotFound):
+	case errors.Is(kind, queue.ErrNoQueue):
 		return ": check the name, and create it or run once with the Manage right"
 	case errors.Is(kind, errDenied) && strings.HasPrefix(detail, "status "):
 		return ": managing entities needs the Manage right, or the role Azure Service Bus Data Owner"
@@ -92,7 +92,7 @@ func classify(err error) (detail string, kind error) {
 	case errors.Is(err, azservicebus.ErrMessageTooLarge), condition == "amqp:link:message-size-exceeded":
 		return detail, queue.ErrTooLarge
 	case code == azservicebus.CodeNotFound, condition == "amqp:not-found":
-		return detail, errNotFound
+		return detail, queue.ErrNoQueue
 	case code == azservicebus.CodeUnauthorizedAccess:
 		return detail, errDenied
 	case condition == "com.microsoft:entity-disabled", condition == "amqp:resource-limit-exceeded":
@@ -145,10 +145,16 @@ func lacksSession(err error) bool {
 	return errors.Is(err, errRefused) && strings.Contains(err.Error(), "SessionId was not set")
 }
 
-type serviceError struct {
-	text        string
-	kind, cause error
+// recoverSDK is deferred to turn a panic of the SDK into an error. The SDK panics when a reply lacks
+// a part, or has one of a type that it does not expect.
+func recoverSDK(err *error) {
+	switch p := recover().(type) {
+	case nil:
+	case *goruntime.TypeAssertionError:
+		*err = fmt.Errorf("the SDK cannot read a message, as when its %s is not a string: remove it with another tool (%w)", reasonProperty, p)
+	case goruntime.Error:
+		*err = fmt.Errorf("%w: %w", errIncomplete, p)
+	default:
+		panic(p)
+	}
 }
-
-func (e *serviceError) Error() string   { return e.text }
-func (e *serviceError) Unwrap() []error { return []error{e.kind, e.cause} }

@@ -44,7 +44,7 @@ func TestFaults(t *testing.T) {
 			q := create(t, Options{})
 			requireNothing(t, q)
 			idle := q.target.receiver.current.Load()
-			q.target.lastHeld.Add(-int64(staleAfter))
+			q.target.lastActive.Add(-int64(staleAfter))
 			requireNothing(t, q)
 			assert.NotSame(t, idle, q.target.receiver.current.Load())
 			assert.Equal(t, send(t, q, text("job"))[0], receive(t, q).ID)
@@ -102,7 +102,7 @@ func TestFaults(t *testing.T) {
 		"CloseEndsAReceive": func(t *testing.T) {
 			q := create(t, Options{})
 			requireNothing(t, q)
-			time.AfterFunc(quickLook, func() { _ = q.Close() })
+			time.AfterFunc(minWait, func() { _ = q.Close() })
 			_, err := q.Receive(t.Context(), queue.Request{Max: 1, Wait: time.Hour})
 			assert.ErrorIs(t, err, queue.ErrClosed)
 		},

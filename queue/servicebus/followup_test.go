@@ -42,7 +42,7 @@ func runOrder(t *testing.T, topic, worker *Queue, followUp consumer.FollowUp) {
 	job.RegisterFactory(&jobs, func() *order { return &order{followUp} })
 	_, err := producer.New(topic, nil).Enqueue(bounded(t), &order{})
 	require.NoError(t, err)
-	result, err := consumer.New(worker, &jobs, nil).One(bounded(t), strategy.Forever(strategy.Simple(1, quickLook)))
+	result, err := consumer.New(worker, &jobs, nil).One(bounded(t), strategy.Forever(strategy.Simple(1, minWait)))
 	require.NoError(t, err)
 	require.Equal(t, consumer.Succeeded, result)
 }

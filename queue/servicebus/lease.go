@@ -1,8 +1,15 @@
 package servicebus
 
 import (
+	"context"
+	"errors"
 	"sync"
 	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
+
+	"github.com/millrace/millrace/internal/core/retry"
+	"github.com/millrace/millrace/queue"
 )
 
 const (
@@ -11,6 +18,42 @@ const (
 	// maxGuessedLease limits the harm of a clock that is behind the service's.
 	maxGuessedLease = 30 * time.Second
 )
+
+// Extend implements [queue.Queue].
+func (q *Queue) Extend(ctx context.Context, deliveries []*queue.Delivery) []error {
+	return each(deliveries, func(d *queue.Delivery) error {
+		return q.withReceipt(d, func(r *receipt) error { return r.renew(ctx) })
+	})
+}
+
+func (r *receipt) renew(ctx context.Context) error {
+	if r.session != nil {
+		return r.session.renew(ctx)
+	}
+	r.source.markActive()
+	err := renewLock(ctx, r.source.receiver, r.message)
+	if errors.Is(err, queue.ErrLeaseLost) {
+		r.source.held.Delete(value(r.message.SequenceNumber))
+	}
+	return err
+}
+
+func renewLock(ctx context.Context, l *link[*azservicebus.Receiver], m *received) error {
+	return l.do(ctx, func(r *azservicebus.Receiver) error { return r.RenewMessageLock(ctx, byToken(m), nil) })
+}
+
+// keepUntil keeps a lock, last renewed at the given time, until its message is due. It reports
+// whether ctx lasted that long.
+func (r *receipt) keepUntil(ctx context.Context, renewed, due time.Time) bool {
+	r.source.q.delayedLocks.Hold(r, renewed)
+	defer r.source.q.delayedLocks.Drop(r)
+	return retry.Sleep(ctx, time.Until(due))
+}
+
+// leaseUntil returns the length of a lock that was just granted. enqueued may be zero.
+func (e *entity) leaseUntil(enqueued, lockedUntil time.Time) time.Duration {
+	return e.lock.lease(e.known.Load(), time.Now(), enqueued, lockedUntil)
+}
 
 // lockEstimate works out how long an entity's locks last. The service says only when one ends, by
 // its own clock, and an estimate that is too long would lose leases, so it errs on the short side.
@@ -21,7 +64,6 @@ type lockEstimate struct {
 	ceiling time.Duration
 }
 
-// lease returns the length of a lock that was just granted. enqueued may be zero.
 func (l *lockEstimate) lease(known *settings, now, enqueued, lockedUntil time.Time) time.Duration {
 	var lease time.Duration
 	if known != nil && known.LockDuration > 0 {

@@ -5,23 +5,25 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/millrace/millrace/queue"
 )
 
 // link holds an SDK sender or receiver, opens it when it is needed, and replaces it when it breaks.
 // The SDK cannot be left to do that: calls that find its link closed each open one of their own,
-// and a link that was refused for good stays broken after the cause is mended.
+// and a link that was refused for good stays broken after the cause is fixed.
 type link[T closer] struct {
 	entity *entity
 	// open returns a value that is connected.
 	open func(context.Context) (T, error)
 
 	current atomic.Pointer[T]
-	opening chan struct{}
+	opening *semaphore.Weighted
 }
 
 func newLink[T closer](e *entity, open func(context.Context) (T, error)) *link[T] {
-	return &link[T]{entity: e, open: open, opening: make(chan struct{}, 1)}
+	return &link[T]{entity: e, open: open, opening: semaphore.NewWeighted(1)}
 }
 
 // do makes a call on the link, and explains its error.
@@ -31,10 +33,10 @@ func (l *link[T]) do(ctx context.Context, call func(T) error) error {
 		return err
 	}
 	err = l.entity.explain(func() (err error) {
-		defer survive(&err)
+		defer recoverSDK(&err)
 		return call(*held)
 	}())
-	for _, broken := range []error{errDisconnected, errNotFound, errDenied, errUnavailable} {
+	for _, broken := range []error{errDisconnected, queue.ErrNoQueue, errDenied, errUnavailable} {
 		if errors.Is(err, broken) {
 			l.drop(held)
 		}
@@ -42,6 +44,7 @@ func (l *link[T]) do(ctx context.Context, call func(T) error) error {
 	return err
 }
 
+// get returns the sender or receiver, and opens it if there is none.
 func (l *link[T]) get(ctx context.Context) (*T, error) {
 	q := l.entity.q
 	if q.life.Err() != nil {
@@ -50,29 +53,28 @@ func (l *link[T]) get(ctx context.Context) (*T, error) {
 	if held := l.current.Load(); held != nil {
 		return held, nil
 	}
-	select {
-	case l.opening <- struct{}{}:
-		defer func() { <-l.opening }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := l.opening.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	defer l.opening.Release(1)
 	if held := l.current.Load(); held != nil {
 		return held, nil
 	}
 
 	ctx, cancel := q.untilClosed(ctx)
 	defer cancel()
-	var opened T
-	err := l.entity.attach(ctx, func() (err error) {
+	opened, err := l.open(ctx)
+	if err = l.entity.explain(err); errors.Is(err, queue.ErrNoQueue) && q.provision(ctx) == nil {
+		// The entity was missing, and may have been created just now.
 		opened, err = l.open(ctx)
-		return err
-	})
+		err = l.entity.explain(err)
+	}
 	if err != nil {
 		return nil, err
 	}
 	if l.entity == q.target {
-		if err := q.subscribed(ctx); err != nil {
-			dismiss(opened)
+		if err := q.requireSubscription(ctx); err != nil {
+			closeQuietly(opened)
 			return nil, err
 		}
 	}
@@ -86,13 +88,14 @@ func (l *link[T]) get(ctx context.Context) (*T, error) {
 
 // drop closes held, unless it was replaced already. The next call opens a new one.
 func (l *link[T]) drop(held *T) {
-	if held != nil && l.current.CompareAndSwap(held, nil) && !l.entity.q.spawn(func() { dismiss(*held) }) {
-		dismiss(*held)
+	if held != nil && l.current.CompareAndSwap(held, nil) && !l.entity.q.spawn(func() { closeQuietly(*held) }) {
+		closeQuietly(*held)
 	}
 }
 
-func (l *link[T]) shut() {
+// close closes the sender or receiver at once. A later call would open a new one.
+func (l *link[T]) close() {
 	if held := l.current.Swap(nil); held != nil {
-		dismiss(*held)
+		closeQuietly(*held)
 	}
 }

@@ -152,7 +152,7 @@ func TestOpen(t *testing.T) {
 		},
 		"ManyAtOnceCreateOneQueue": func(t *testing.T) {
 			name, options := newName(), &Options{ConnectionString: broker(t), Subscription: "a"}
-			assert.Equal(t, make([]error, 8), each(8, func(int) error {
+			assert.Equal(t, make([]error, 8), each(make([]int, 8), func(int) error {
 				q, err := Open(bounded(t), name, options)
 				if err != nil {
 					return err
@@ -250,7 +250,7 @@ func TestOpen(t *testing.T) {
 				},
 			})
 			require.NoError(t, err)
-			defer dismiss(client)
+			defer closeQuietly(client)
 
 			first := open(t, name, Options{Client: client})
 			ids := send(t, first, text("job"))

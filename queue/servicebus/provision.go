@@ -19,7 +19,7 @@ const (
 	// AMQP through may well drop HTTPS.
 	manageWait = 3 * time.Second
 	// maxLookInterval is the longest wait before settings that could not be read are asked for again.
-	maxLookInterval = 5 * time.Minute
+	maxSettingsInterval = 5 * time.Minute
 )
 
 var errUnmanaged = queue.Permanent(errors.New("there is no management client"))
@@ -38,22 +38,22 @@ func (q *Queue) entities() []*entity {
 // provision learns the entities' settings and creates those that are missing. Being unable to
 // look is no error, since sending and receiving may work all the same.
 func (q *Queue) provision(ctx context.Context) error {
-	var unread *error
+	var settingsErr *error
 	for _, e := range q.entities() {
-		s, err := e.look(ctx)
+		s, err := e.fetchSettings(ctx)
 		switch {
 		case s != nil || err != nil:
 		case q.mustExist:
 			return e.missing()
-		case unread != nil:
+		case settingsErr != nil:
 			continue // its settings would rest on those that are unknown
 		default:
-			if s, err = e.ensure(ctx); err != nil && !errors.Is(err, errDenied) {
+			if s, err = e.createIfMissing(ctx); err != nil && !errors.Is(err, errDenied) {
 				return err
 			}
 		}
 		if err == nil {
-			if err := e.adopt(s); err != nil {
+			if err := e.useSettings(s); err != nil {
 				return queue.Permanent(err)
 			}
 			continue
@@ -62,23 +62,23 @@ func (q *Queue) provision(ctx context.Context) error {
 			return ctx.Err()
 		}
 		// A role may cover one entity and not the next. Any other fault is the endpoint's.
-		if unread = &err; !errors.Is(err, errDenied) {
+		if settingsErr = &err; !errors.Is(err, errDenied) {
 			break
 		}
 	}
-	q.unread.Store(unread)
+	q.settingsErr.Store(settingsErr)
 	return nil
 }
 
 // keepLooking asks for the settings, less and less often, until it has them all.
-func (q *Queue) keepLooking() {
-	for wait := time.Second; q.manager != nil; wait = min(2*wait, maxLookInterval) {
-		unread := q.unread.Load()
-		if unread == nil {
+func (q *Queue) retrySettings() {
+	for wait := time.Second; q.manager != nil; wait = min(2*wait, maxSettingsInterval) {
+		settingsErr := q.settingsErr.Load()
+		if settingsErr == nil {
 			return
 		}
-		if errors.Is(*unread, errDenied) {
-			wait = maxLookInterval
+		if errors.Is(*settingsErr, errDenied) {
+			wait = maxSettingsInterval
 		}
 		if !retry.Sleep(q.life, wait) {
 			return
@@ -88,9 +88,9 @@ func (q *Queue) keepLooking() {
 }
 
 // busy returns an error if the settings are unknown only because the service was busy.
-func (q *Queue) busy() error {
-	if unread := q.unread.Load(); unread != nil && !queue.IsPermanent(*unread) {
-		return fmt.Errorf("read the settings: %w", *unread)
+func (q *Queue) throttledSettings() error {
+	if settingsErr := q.settingsErr.Load(); settingsErr != nil && !queue.IsPermanent(*settingsErr) {
+		return fmt.Errorf("read the settings: %w", *settingsErr)
 	}
 	return nil
 }
@@ -98,25 +98,25 @@ func (q *Queue) busy() error {
 // awaitSettings keeps a send from resting on a guess. It reads the settings again if the service
 // was busy, or if a group would be refused for want of them.
 func (q *Queue) awaitSettings(ctx context.Context, grouped bool) error {
-	if q.unread.Load() == nil || q.busy() == nil && (!grouped || q.sessions.Load()) {
+	if q.settingsErr.Load() == nil || q.throttledSettings() == nil && (!grouped || q.sessions.Load()) {
 		return nil
 	}
-	return cmp.Or(q.provision(ctx), q.busy())
+	return cmp.Or(q.provision(ctx), q.throttledSettings())
 }
 
 // requireEntities applies MustExist where the settings cannot be read, by opening links instead.
 // Their other errors are left to the first send or receive.
 func (q *Queue) requireEntities(ctx context.Context) error {
-	if !q.mustExist || q.unread.Load() == nil {
+	if !q.mustExist || q.settingsErr.Load() == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
 	defer cancel()
-	err := q.prove(ctx)
-	if !errors.Is(err, errNotFound) && len(q.sources) > 1 {
-		err = q.listenFully(ctx)
+	err := q.checkCredential(ctx)
+	if !errors.Is(err, queue.ErrNoQueue) && len(q.sources) > 1 {
+		err = q.checkReceive(ctx)
 	}
-	if errors.Is(err, errNotFound) {
+	if errors.Is(err, queue.ErrNoQueue) {
 		return err
 	}
 	return nil
@@ -125,18 +125,18 @@ func (q *Queue) requireEntities(ctx context.Context) error {
 // subscribed returns an error if the subscription is missing and cannot be created. The topic would
 // take a job all the same, and drop it. Where the settings cannot be read it opens a link, so only
 // a credential that may do neither goes ahead without knowing.
-func (q *Queue) subscribed(ctx context.Context) error {
+func (q *Queue) requireSubscription(ctx context.Context) error {
 	if len(q.sources) < 2 || q.sources[1].known.Load() != nil {
 		return nil
 	}
 	subscription := q.sources[1]
-	use, done := subscription.browse()
+	read, done := subscription.browse()
 	defer done()
-	_, err := use.peek(ctx, beyondTheEnd, 1)
+	_, err := read.peek(ctx, maxSequenceNumber, 1)
 	switch {
 	case needsSessions(err):
 		q.sessions.Store(true)
-	case errors.Is(err, errNotFound):
+	case errors.Is(err, queue.ErrNoQueue):
 		return fmt.Errorf("%s does not exist yet, so the topic would drop the job: create it, or run once with the Manage right", subscription)
 	case !queue.IsPermanent(err):
 		return err
@@ -146,7 +146,7 @@ func (q *Queue) subscribed(ctx context.Context) error {
 
 // look reads the settings. It waits for a service that says it is busy, and not for one that
 // cannot be reached, whose error is permanent.
-func (e *entity) look(ctx context.Context) (s *settings, err error) {
+func (e *entity) fetchSettings(ctx context.Context) (s *settings, err error) {
 	if e.q.manager == nil {
 		return nil, errUnmanaged
 	}
@@ -163,7 +163,7 @@ func (e *entity) look(ctx context.Context) (s *settings, err error) {
 }
 
 // ensure creates the entity, unless another process is quicker, and returns its settings.
-func (e *entity) ensure(ctx context.Context) (s *settings, err error) {
+func (e *entity) createIfMissing(ctx context.Context) (s *settings, err error) {
 	q := e.q
 	wanted := q.wanted
 	if e.isRetryQueue() {
@@ -190,7 +190,7 @@ func (e *entity) ensure(ctx context.Context) (s *settings, err error) {
 }
 
 // adopt records the entity's settings, unless they make it unfit.
-func (e *entity) adopt(s *settings) error {
+func (e *entity) useSettings(s *settings) error {
 	q := e.q
 	switch {
 	case e.kind == KindTopic && !s.isTopic:
@@ -210,7 +210,7 @@ func (e *entity) adopt(s *settings) error {
 }
 
 // readable returns an error unless the queue has something to receive from.
-func (q *Queue) readable() error {
+func (q *Queue) checkReadable() error {
 	if q.life.Err() != nil {
 		return queue.ErrClosed
 	}

@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
@@ -16,10 +19,10 @@ import (
 // and so are jobs that are scheduled on a topic. It deletes the others, and returns an error that
 // says how many are left.
 func (q *Queue) Purge(ctx context.Context) error {
-	if err := retry.Do(ctx, q.listen); err != nil {
+	if err := retry.Do(ctx, q.openReceivers); err != nil {
 		return err
 	}
-	q.giveBackSpare()
+	q.releaseSpare()
 	left := 0
 	for _, e := range q.sources {
 		n, err := e.purge(ctx)
@@ -31,7 +34,7 @@ func (q *Queue) Purge(ctx context.Context) error {
 	if left > 0 {
 		return fmt.Errorf("%s: at least %d jobs were not purged, as workers hold them or the service is busy: stop the workers and purge again", q.target, left)
 	}
-	if q.target == q.retries || q.target.known.Load() == nil && q.busy() == nil {
+	if q.target == q.retries || q.target.known.Load() == nil && q.throttledSettings() == nil {
 		return nil
 	}
 	c, err := q.target.count(ctx)
@@ -46,13 +49,13 @@ func (q *Queue) Purge(ctx context.Context) error {
 
 // purge deletes what a peek shows until it shows nothing, and returns how many it had to leave.
 func (e *entity) purge(ctx context.Context) (left int, err error) {
-	use, done := e.browse()
+	read, done := e.browse()
 	defer done()
-	use = use.patiently()
-	last, err := use.last(ctx)
+	read = read.retrying()
+	last, err := read.lastNumber(ctx)
 	for stuck := false; err == nil; {
 		var found survey
-		found, err = e.cancelScheduled(ctx, use, last)
+		found, err = e.cancelScheduled(ctx, read.scan(ctx, last))
 		if err != nil || found.due+found.cancelled == 0 || stuck && found.due > 0 {
 			return found.due, err
 		}
@@ -74,17 +77,18 @@ type survey struct {
 	bySession map[string]int
 }
 
-// cancelScheduled cancels the scheduled messages up to last, and counts the others.
-func (e *entity) cancelScheduled(ctx context.Context, use access, last int64) (survey, error) {
+// cancelScheduled cancels the scheduled messages, and counts the others.
+func (e *entity) cancelScheduled(ctx context.Context, messages iter.Seq2[*received, error]) (survey, error) {
 	found := survey{bySession: map[string]int{}}
-	var numbers []int64
-	for m, err := range use.scan(ctx, last) {
-		switch {
+	cancels, ctx := errgroup.WithContext(ctx)
+	cancels.SetLimit(pageSize)
+	for m, err := range messages {
+		switch err = cmp.Or(err, ctx.Err()); {
 		case err != nil:
-			return found, err
+			return found, cmp.Or(cancels.Wait(), err)
 		case m.State == azservicebus.MessageStateScheduled && e.kind == KindQueue:
 			found.cancelled++
-			numbers = append(numbers, *m.SequenceNumber)
+			cancels.Go(func() error { return e.cancel(ctx, *m.SequenceNumber) })
 		case e.q.sessions.Load():
 			found.due++
 			found.bySession[value(m.SessionID)]++
@@ -92,28 +96,20 @@ func (e *entity) cancelScheduled(ctx context.Context, use access, last int64) (s
 			found.due++
 			found.bySession[""]++
 		}
-		if len(numbers) == pageSize {
-			if err := e.cancel(ctx, numbers); err != nil {
-				return found, err
-			}
-			numbers = numbers[:0]
-		}
 	}
-	return found, e.cancel(ctx, numbers)
+	return found, cancels.Wait()
 }
 
-// cancel makes a call for each, since a message that has come due fails the whole call.
-func (e *entity) cancel(ctx context.Context, numbers []int64) error {
-	return cmp.Or(each(len(numbers), func(i int) error {
-		return retry.Do(ctx, func(ctx context.Context) error {
-			return e.sender.do(ctx, func(sender *azservicebus.Sender) error {
-				if err := sender.CancelScheduledMessages(ctx, numbers[i:i+1], nil); codeOf(err) != azservicebus.CodeNotFound {
-					return err
-				}
-				return nil
-			})
+// cancel cancels one scheduled message. A call for several would fail if any had come due.
+func (e *entity) cancel(ctx context.Context, number int64) error {
+	return retry.Do(ctx, func(ctx context.Context) error {
+		return e.sender.do(ctx, func(sender *azservicebus.Sender) error {
+			if err := sender.CancelScheduledMessages(ctx, []int64{number}, nil); codeOf(err) != azservicebus.CodeNotFound {
+				return err
+			}
+			return nil
 		})
-	})...)
+	})
 }
 
 // discard deletes the first count messages of the entity or of a session, and reports whether the
@@ -122,14 +118,12 @@ func (e *entity) discard(ctx context.Context, session string, count int) (all bo
 	const mode = azservicebus.ReceiveModeReceiveAndDelete
 	if !e.q.sessions.Load() {
 		deleter := e.newReceiver(azservicebus.ReceiverOptions{ReceiveMode: mode})
-		defer deleter.shut()
-		return through(deleter).patiently().take(ctx, count)
+		defer deleter.close()
+		return readerOf(deleter).retrying().take(ctx, count)
 	}
-	deleter := newLink(e, func(ctx context.Context) (*azservicebus.SessionReceiver, error) {
-		return e.acceptSession(ctx, session, &azservicebus.SessionReceiverOptions{ReceiveMode: mode})
-	})
-	defer deleter.shut()
-	if all, err = through(deleter).patiently().take(ctx, count); all {
+	deleter := e.newSessionLink(session, &azservicebus.SessionReceiverOptions{ReceiveMode: mode})
+	defer deleter.close()
+	if all, err = readerOf(deleter).retrying().take(ctx, count); all {
 		ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
 		defer cancel()
 		_ = deleter.do(ctx, func(receiver *azservicebus.SessionReceiver) error {
@@ -145,9 +139,9 @@ func (e *entity) discard(ctx context.Context, session string, count int) (all bo
 }
 
 // take receives count messages, and reports whether they all came.
-func (use access) take(ctx context.Context, count int) (all bool, err error) {
+func (read reader) take(ctx context.Context, count int) (all bool, err error) {
 	for count > 0 {
-		page, err := use.fetch(ctx, min(count, pageSize), longSilence)
+		page, err := read.fetch(ctx, min(count, pageSize), lockedWait)
 		if len(page) == 0 {
 			return false, err
 		}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
 	"github.com/millrace/millrace/queue"
@@ -16,7 +18,7 @@ import (
 
 const (
 	// quickLook is the shortest wait: the service never says that it has nothing.
-	quickLook = 100 * time.Millisecond
+	minWait = 100 * time.Millisecond
 	// A receive that has a message waits for more: briefly on a quiet queue, and longer under a
 	// backlog, where the SDK would release what arrives just after it returns.
 	quietLinger, busyLinger = 2 * time.Millisecond, 20 * time.Millisecond
@@ -30,8 +32,8 @@ const (
 // plainReader is the state of receiving from entities without sessions.
 type plainReader struct {
 	// turn admits one receive at a time, as the SDK demands, and guards nextFairLook.
-	turn         chan struct{}
-	nextFairLook time.Time
+	turn         *semaphore.Weighted
+	nextFairWait time.Time
 
 	// spare is what a subscription and its retry queue together gave beyond a receive's Max.
 	mu    sync.Mutex
@@ -39,15 +41,13 @@ type plainReader struct {
 	stale *time.Timer
 }
 
-func newPlainReader() plainReader { return plainReader{turn: make(chan struct{}, 1)} }
-
 // Receive implements [queue.Queue]. The lease is the entity's lock duration, whatever is asked
 // for, and the wait starts once the links are open. After a wait of [queue.Limits.EmptyWait] or
 // more it confirms that there was nothing to receive, which can take some seconds longer.
 func (q *Queue) Receive(ctx context.Context, request queue.Request) ([]*queue.Delivery, error) {
 	bounded, cancel := q.untilClosed(ctx)
 	defer cancel()
-	count, wait := request.Max, max(request.Wait, quickLook)
+	count, wait := request.Max, max(request.Wait, minWait)
 	if request.MaxBytes > 0 && q.messageBytes() > 1<<20 {
 		// Sizes are not known before the messages arrive, and on Premium they can be 100 MB.
 		count = min(count, max(request.MaxBytes/q.messageBytes(), 1))
@@ -71,7 +71,7 @@ func (q *Queue) Receive(ctx context.Context, request queue.Request) ([]*queue.De
 }
 
 func (q *Queue) receive(ctx context.Context, count int, wait time.Duration) ([]*queue.Delivery, error) {
-	if err := cmp.Or(ctx.Err(), q.listen(ctx)); err != nil {
+	if err := cmp.Or(ctx.Err(), q.openReceivers(ctx)); err != nil {
 		return nil, err
 	}
 	if q.sessions.Load() {
@@ -80,12 +80,10 @@ func (q *Queue) receive(ctx context.Context, count int, wait time.Duration) ([]*
 
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	select {
-	case q.plain.turn <- struct{}{}:
-		defer func() { <-q.plain.turn }()
-	case <-ctx.Done():
+	if timedOut := q.plain.turn.Acquire(ctx, 1) != nil; timedOut {
 		return nil, nil
 	}
+	defer q.plain.turn.Release(1)
 	if spare := q.plain.takeSpare(count); len(spare) > 0 {
 		return spare, nil
 	}
@@ -96,14 +94,14 @@ func (q *Queue) receive(ctx context.Context, count int, wait time.Duration) ([]*
 }
 
 // listen opens the plain receivers, or finds out that the entity has sessions.
-func (q *Queue) listen(ctx context.Context) error {
-	if err := q.readable(); err != nil || q.sessions.Load() {
+func (q *Queue) openReceivers(ctx context.Context) error {
+	if err := q.checkReadable(); err != nil || q.sessions.Load() {
 		return err
 	}
 	for _, e := range slices.Backward(q.sources) {
-		if time.Since(time.Unix(0, e.lastHeld.Load())) > staleAfter {
-			e.markHeld()
-			e.inHand.clear()
+		if time.Since(time.Unix(0, e.lastActive.Load())) > staleAfter {
+			e.markActive()
+			e.held.Clear()
 			e.receiver.drop(e.receiver.current.Load())
 		}
 		if _, err := e.receiver.get(ctx); needsSessions(err) {
@@ -116,7 +114,7 @@ func (q *Queue) listen(ctx context.Context) error {
 	return nil
 }
 
-func (e *entity) markHeld() { e.lastHeld.Store(time.Now().UnixNano()) }
+func (e *entity) markActive() { e.lastActive.Store(time.Now().UnixNano()) }
 
 func (e *entity) receive(ctx context.Context, count int) (deliveries []*queue.Delivery, err error) {
 	err = e.receiver.do(ctx, func(receiver *azservicebus.Receiver) error {
@@ -127,12 +125,11 @@ func (e *entity) receive(ctx context.Context, count int) (deliveries []*queue.De
 		messages, err := fetch(ctx, receiver, count, linger)
 		e.busy = len(messages) > 1
 		e.credit = max(e.credit, count) - len(messages)
-		now := time.Now()
 		for _, m := range messages {
-			e.markHeld()
-			e.inHand.add(lockKey{number: value(m.SequenceNumber)})
-			lease := e.lock.lease(e.known.Load(), now, value(m.EnqueuedTime), value(m.LockedUntil))
-			deliveries = append(deliveries, e.q.deliver(&receipt{source: e, message: m, receiver: receiver}, lease))
+			e.markActive()
+			e.held.Store(value(m.SequenceNumber), true)
+			lease := e.leaseUntil(value(m.EnqueuedTime), value(m.LockedUntil))
+			deliveries = append(deliveries, e.q.deliver(&receipt{source: e, message: m, receiver: receiver, lease: lease}))
 		}
 		return err
 	})
@@ -142,53 +139,23 @@ func (e *entity) receive(ctx context.Context, count int) (deliveries []*queue.De
 	return deliveries, err
 }
 
-func (q *Queue) deliver(r *receipt, lease time.Duration) *queue.Delivery {
-	m := r.message
-	message, line := decode(m)
-	if line.Class != "" {
-		// Another tool moved a dead letter back. It starts afresh, as after a redrive.
-		message.History, message.Expires = queue.History{}, time.Time{}
-	}
-	d := &queue.Delivery{Message: message, Lease: lease, Shared: true, Receipt: r}
-	// The service has found a scheduled message due, and its clock is the one that counts.
-	if now := time.Now(); line.NotBefore.IsZero() && d.NotBefore.After(now) {
-		d.NotBefore = now
-	}
-	earlier := max(int(m.DeliveryCount), 1) - 1
-	cramped := !q.hasRoom(m, &d.Message)
-	r.stays = cramped || r.session != nil && d.Group != ""
-	d.InPlace = cramped
-	if r.session != nil {
-		// Earlier releases retried a grouped job by abandoning it, and wrote its own ID on it as
-		// they did. The delivery count of such a message includes its retries.
-		d.InPlace = r.stays && line.Class == "" && line.ID != "" && line.ID == m.MessageID
-		earlier = r.session.state.resume(d, m, earlier)
-	}
-	if d.InPlace {
-		d.Uncounted = earlier
-	} else {
-		d.LostLeases += earlier
-	}
-	return d
-}
-
 // receiveBoth reads a subscription and its retry queue at once, until either has something.
 func (q *Queue) receiveBoth(ctx context.Context, count int) ([]*queue.Delivery, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	earliestEnd := time.Now()
-	fair := earliestEnd.After(q.plain.nextFairLook)
+	fair := earliestEnd.After(q.plain.nextFairWait)
 	if fair {
-		earliestEnd = earliestEnd.Add(quickLook)
+		earliestEnd = earliestEnd.Add(minWait)
 	}
 	var got [2][]*queue.Delivery
-	errs := each(len(got), func(i int) (err error) {
+	errs := each([]int{0, 1}, func(i int) (err error) {
 		got[i], err = q.sources[i].receive(ctx, count)
 		time.AfterFunc(time.Until(earliestEnd), cancel)
 		return err
 	})
 	if fair && (len(got[0]) == 0 || len(got[1]) == 0) {
-		q.plain.nextFairLook = time.Now().Add(fairnessInterval)
+		q.plain.nextFairWait = time.Now().Add(fairnessInterval)
 	}
 
 	deliveries := slices.Concat(got[:]...)
@@ -208,7 +175,7 @@ func (q *Queue) keepSpare(deliveries []*queue.Delivery) {
 		r.stale.Stop()
 	}
 	r.spare = deliveries
-	r.stale = time.AfterFunc(deliveries[0].Lease/10, func() { q.spawn(q.giveBackSpare) })
+	r.stale = time.AfterFunc(deliveries[0].Lease/10, func() { q.spawn(q.releaseSpare) })
 }
 
 func (r *plainReader) takeSpare(count int) []*queue.Delivery {
@@ -220,11 +187,11 @@ func (r *plainReader) takeSpare(count int) []*queue.Delivery {
 	return taken
 }
 
-func (q *Queue) giveBackSpare() { q.giveBack(q.plain.takeSpare(math.MaxInt)) }
+func (q *Queue) releaseSpare() { q.releaseUnused(q.plain.takeSpare(math.MaxInt)) }
 
 // giveBack releases deliveries as they came, by copying: abandoning would count as a lost lease.
 // If that fails, their locks run out.
-func (q *Queue) giveBack(deliveries []*queue.Delivery) {
+func (q *Queue) releaseUnused(deliveries []*queue.Delivery) {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	var settlements []queue.Settlement
@@ -238,23 +205,21 @@ func (q *Queue) giveBack(deliveries []*queue.Delivery) {
 // back, so between receives the service keeps sending and the SDK keeps releasing, and whatever
 // was on its way when the link closed would stay locked.
 func (q *Queue) stopReceiving() {
-	var caught []*queue.Delivery
-	select {
-	case q.plain.turn <- struct{}{}:
-		defer func() { <-q.plain.turn }()
-	default:
-		return // a receive is under way, and has taken the spare
+	if !q.plain.turn.TryAcquire(1) {
+		return // a receive is under way, and has taken the spare deliveries
 	}
+	defer q.plain.turn.Release(1)
+	var caught []*queue.Delivery
 	for _, e := range q.sources {
 		for e.credit > 0 && e.receiver.current.Load() != nil {
-			ctx, cancel := context.WithTimeout(context.Background(), quickLook)
+			ctx, cancel := context.WithTimeout(context.Background(), minWait)
 			deliveries, _ := e.receive(ctx, e.credit)
 			cancel()
 			if caught = append(caught, deliveries...); len(deliveries) == 0 {
 				break
 			}
 		}
-		e.receiver.shut()
+		e.receiver.close()
 	}
-	q.giveBack(append(caught, q.plain.takeSpare(math.MaxInt)...))
+	q.releaseUnused(append(caught, q.plain.takeSpare(math.MaxInt)...))
 }

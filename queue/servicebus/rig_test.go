@@ -106,7 +106,7 @@ func inject(t testing.TB, path, fault string) {
 func sdk(t testing.TB) *azservicebus.Client {
 	client, err := azservicebus.NewClientFromConnectionString(testserver.ServiceBus(t), nil)
 	require.NoError(t, err)
-	t.Cleanup(func() { dismiss(client) })
+	t.Cleanup(func() { closeQuietly(client) })
 	return client
 }
 

@@ -1,9 +1,12 @@
 package servicebus
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
@@ -11,7 +14,7 @@ import (
 )
 
 // parcel is one job of a Send: as it was given, as the service takes it, and its result.
-type parcel struct {
+type pending struct {
 	job     *queue.Message
 	message *outgoing
 	*queue.Sent
@@ -25,64 +28,62 @@ func (q *Queue) Send(ctx context.Context, messages []queue.Message) []queue.Sent
 		return slices.Repeat([]queue.Sent{{Err: err}}, len(messages))
 	}
 	results := make([]queue.Sent, len(messages))
-	byEntity := map[*entity][]parcel{}
+	byEntity := map[*entity][]pending{}
 	for i := range messages {
 		to := q.target
 		if messages[i].Local {
-			to, results[i].Err = q.retries, q.readable()
+			to, results[i].Err = q.retries, q.checkReadable()
 		}
 		if results[i].Err == nil {
-			byEntity[to] = append(byEntity[to], parcel{job: &messages[i], Sent: &results[i]})
+			byEntity[to] = append(byEntity[to], pending{job: &messages[i], Sent: &results[i]})
 		}
 	}
-	for to, parcels := range byEntity {
-		to.sendJobs(ctx, parcels)
+	for to, sends := range byEntity {
+		to.sendJobs(ctx, sends)
 	}
 	return results
 }
 
 // sendJobs encodes and sends the valid jobs. If the entity turns out to have sessions, it has
 // refused every one of them, so they are encoded for sessions and sent again.
-func (e *entity) sendJobs(ctx context.Context, parcels []parcel) {
+func (e *entity) sendJobs(ctx context.Context, sends []pending) {
 	hadSessions := e.q.sessions.Load()
-	valid := make([]parcel, 0, len(parcels))
-	for _, p := range parcels {
+	valid := make([]pending, 0, len(sends))
+	for _, p := range sends {
 		if p.Err = e.q.validate(p.job); p.Err == nil {
 			p.message, p.ID = e.encode(p.job)
 			valid = append(valid, p)
 		}
 	}
 	e.sendAll(ctx, valid)
-	if !hadSessions && slices.ContainsFunc(valid, func(p parcel) bool { return lacksSession(p.Err) }) {
+	if !hadSessions && slices.ContainsFunc(valid, func(p pending) bool { return lacksSession(p.Err) }) {
 		e.q.sessions.Store(true)
-		e.sendJobs(ctx, parcels)
+		e.sendJobs(ctx, sends)
 	}
 }
 
 // sendAll sends one batch after another, so that groups keep their order.
-func (e *entity) sendAll(ctx context.Context, parcels []parcel) {
-	for len(parcels) > 0 {
-		if len(parcels) == 1 || e.unbatched.Load() {
-			_ = e.sendSingly(ctx, parcels) // each parcel has its result
+func (e *entity) sendAll(ctx context.Context, sends []pending) {
+	for len(sends) > 0 {
+		if len(sends) == 1 || e.unbatched.Load() {
+			_ = e.sendSingly(ctx, sends) // each parcel has its result
 			return
 		}
-		n, err := e.sendBatch(ctx, parcels)
+		n, err := e.sendBatch(ctx, sends)
 		switch {
 		case n > 0 && (errors.Is(err, errRefused) || errors.Is(err, queue.ErrTooLarge)):
-			// A batch has one outcome. Find out whether a message is at fault, or batching is.
-			failure := e.sendSingly(ctx, parcels[:n])
-			if failure == nil && errors.Is(err, errRefused) {
+			// A batch has one outcome. If its messages all pass singly, the entity refuses batches.
+			refused := errors.Is(err, errRefused)
+			err = e.sendSingly(ctx, sends[:n])
+			if refused && !slices.ContainsFunc(sends[:n], func(p pending) bool { return p.Err != nil }) {
 				e.unbatched.Store(true)
-			}
-			if err = nil; !queue.IsPermanent(failure) {
-				err = failure
 			}
 		case err != nil:
 			n = 0
 		}
-		parcels = parcels[n:]
+		sends = sends[n:]
 		if err != nil {
-			for _, p := range parcels {
+			for _, p := range sends {
 				p.Err = err
 			}
 			return
@@ -91,13 +92,13 @@ func (e *entity) sendAll(ctx context.Context, parcels []parcel) {
 }
 
 // sendBatch sends as many parcels as fit in one transfer, and returns how many that was.
-func (e *entity) sendBatch(ctx context.Context, parcels []parcel) (n int, err error) {
+func (e *entity) sendBatch(ctx context.Context, sends []pending) (n int, err error) {
 	err = e.sender.do(ctx, func(sender *azservicebus.Sender) error {
 		batch, err := sender.NewMessageBatch(ctx, nil)
 		if err != nil {
 			return err
 		}
-		for n < len(parcels) && batch.AddAMQPAnnotatedMessage(parcels[n].message, nil) == nil {
+		for n < len(sends) && batch.AddAMQPAnnotatedMessage(sends[n].message, nil) == nil {
 			n++
 		}
 		if n > 1 {
@@ -105,40 +106,31 @@ func (e *entity) sendBatch(ctx context.Context, parcels []parcel) (n int, err er
 		}
 		// A message may be larger than any batch.
 		n = 1
-		return sender.SendAMQPAnnotatedMessage(ctx, parcels[0].message, nil)
+		return sender.SendAMQPAnnotatedMessage(ctx, sends[0].message, nil)
 	})
 	return n, err
 }
 
 // sendSingly sends each parcel by itself: those of a group in order, and the rest all at once.
-// It returns a failure in passing if there was one, and otherwise any refusal.
-func (e *entity) sendSingly(ctx context.Context, parcels []parcel) (failure error) {
-	var lanes [][]parcel
-	laneOf := map[string]int{}
-	for _, p := range parcels {
-		group := value(p.message.Properties.GroupID)
-		if i, ok := laneOf[group]; ok && group != "" {
-			lanes[i] = append(lanes[i], p)
-		} else {
-			laneOf[group], lanes = len(lanes), append(lanes, []parcel{p})
-		}
+// It returns an error if any failed in passing.
+func (e *entity) sendSingly(ctx context.Context, sends []pending) error {
+	sequences := map[string][]pending{}
+	for i, p := range sends {
+		key := cmp.Or(value(p.message.Properties.GroupID), ungroupedPrefix+strconv.Itoa(i))
+		sequences[key] = append(sequences[key], p)
 	}
-	each(len(lanes), func(i int) (err error) {
-		for _, p := range lanes[i] {
+	return cmp.Or(each(slices.Collect(maps.Values(sequences)), func(sequence []pending) (passing error) {
+		for _, p := range sequence {
 			// What follows a message that will be tried again must not overtake it.
-			if err == nil || queue.IsPermanent(err) {
-				err = e.send(ctx, p.message)
+			if p.Err = passing; passing == nil {
+				p.Err = e.send(ctx, p.message)
 			}
-			p.Err = err
+			if !queue.IsPermanent(p.Err) {
+				passing = p.Err
+			}
 		}
-		return err
-	})
-	for _, p := range parcels {
-		if p.Err != nil && (failure == nil || queue.IsPermanent(failure)) {
-			failure = p.Err
-		}
-	}
-	return failure
+		return passing
+	})...)
 }
 
 func (e *entity) send(ctx context.Context, message *outgoing) error {

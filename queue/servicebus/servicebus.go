@@ -11,6 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
+	"github.com/millrace/millrace/internal/core/lease"
+
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
 	"github.com/millrace/millrace/queue"
@@ -41,11 +45,13 @@ type Queue struct {
 	sources []*entity
 
 	// unread is why an entity's settings are not known, or nil if they all are.
-	unread atomic.Pointer[error]
+	settingsErr atomic.Pointer[error]
 
 	sessions atomic.Bool
 	plain    plainReader
 	grouped  sessionReader
+	// delayedLocks renews the locks of messages that wait in place for a retry.
+	delayedLocks *lease.Keeper[*receipt]
 
 	// life ends at Close, which then waits for the background work.
 	life       context.Context
@@ -71,7 +77,8 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 	}
 	q := &Queue{
 		wanted: settings{Entity: options.Entity}, mustExist: options.MustExist, maxMessageBytes: options.MaxMessageBytes,
-		plain: newPlainReader(), grouped: newSessionReader(),
+		plain:   plainReader{turn: semaphore.NewWeighted(1)},
+		grouped: sessionReader{offers: make(chan *queue.Delivery), failures: make(chan error, 1)},
 	}
 	if err := cmp.Or(options.validate(), q.name(name, options)); err != nil {
 		return nil, queue.Permanent(err)
@@ -80,6 +87,11 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 		return nil, err
 	}
 	q.life, q.end = context.WithCancel(context.Background())
+	q.delayedLocks = lease.Keep(q.life, lease.Options[*receipt]{
+		Batch:  1,
+		Length: func(r *receipt) time.Duration { return r.lease },
+		Renew:  func(ctx context.Context, r []*receipt) []error { return []error{r[0].renew(ctx)} },
+	})
 	q.sessions.Store(options.Entity.Sessions)
 	if err = q.provision(ctx); err == nil {
 		err = q.requireEntities(ctx)
@@ -88,7 +100,7 @@ func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 		_ = q.Close()
 		return nil, err
 	}
-	q.spawn(q.keepLooking)
+	q.spawn(q.retrySettings)
 	return q, nil
 }
 
@@ -128,12 +140,13 @@ func (q *Queue) Close() error {
 		q.mu.Lock()
 		q.end()
 		q.mu.Unlock()
+		q.delayedLocks.Close()
 		q.background.Wait()
 
 		var links sync.WaitGroup
 		for _, e := range q.entities() {
-			links.Go(e.sender.shut)
-			links.Go(e.receiver.shut)
+			links.Go(e.sender.close)
+			links.Go(e.receiver.close)
 		}
 		links.Wait()
 		q.close()
@@ -167,18 +180,18 @@ type closer interface {
 	Close(context.Context) error
 }
 
-func dismiss(c closer) {
+func closeQuietly(c closer) {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	_ = c.Close(ctx)
 }
 
-// each calls do for 0 to n-1, all at once, since each call is a round trip.
-func each(n int, do func(i int) error) []error {
-	errs := make([]error, n)
+// each calls do for all the items at once, since each call is a round trip, and returns their errors.
+func each[T any](items []T, do func(T) error) []error {
+	errs := make([]error, len(items))
 	var calls sync.WaitGroup
-	for i := range n {
-		calls.Go(func() { errs[i] = do(i) })
+	for i, item := range items {
+		calls.Go(func() { errs[i] = do(item) })
 	}
 	calls.Wait()
 	return errs

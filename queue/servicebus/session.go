@@ -51,7 +51,7 @@ type session struct {
 
 func (e *entity) newSession(receiver *azservicebus.SessionReceiver) *session {
 	s := &session{source: e, locks: []*azservicebus.SessionReceiver{receiver}, renewed: time.Now(), settled: make(chan *queue.Delivery, 1)}
-	s.lease = e.lock.lease(e.known.Load(), s.renewed, time.Time{}, receiver.LockedUntil())
+	s.lease = e.leaseUntil(time.Time{}, receiver.LockedUntil())
 	s.ctx, s.lose = context.WithCancel(e.q.life)
 	s.expiry = time.AfterFunc(s.lease+expiryMargin, s.lose)
 	return s
@@ -61,7 +61,7 @@ func (s *session) close() {
 	s.lose()
 	s.expiry.Stop()
 	for _, lock := range s.locks {
-		dismiss(lock)
+		closeQuietly(lock)
 	}
 }
 
@@ -70,7 +70,7 @@ func (s *session) serve() error {
 	q := s.source.q
 	grouped := groupOf(new(s.locks[0].SessionID())) != ""
 	if grouped && s.source.isRetryQueue() {
-		if err := s.lockNamesake(q.sources[1]); errors.Is(err, errLocked) {
+		if err := s.lockInSubscription(q.sources[1]); errors.Is(err, errLocked) {
 			retry.Sleep(s.ctx, sessionIdle) // or the service would offer it again at once
 			return nil
 		} else if err != nil {
@@ -83,10 +83,10 @@ func (s *session) serve() error {
 		case m == nil || err != nil:
 			return s.source.explain(err)
 		case s.state.isOf(m) && s.state.step != stepRetry:
-			if err := s.finish(s.ctx, m, s.state.progress); err != nil {
+			if err := s.finish(s.ctx, m, s.state.outcome); err != nil {
 				return err
 			}
-		case !s.see(q.deliver(&receipt{source: s.source, message: m, session: s}, s.lease), turnEnds):
+		case !s.deliverUntilDone(q.deliver(&receipt{source: s.source, message: m, session: s, lease: s.lease}), turnEnds):
 			return nil
 		}
 		if !grouped || time.Now().After(turnEnds) {
@@ -109,19 +109,19 @@ func (s *session) next(first bool) (*received, error) {
 	return messages[0], err
 }
 
-func (s *session) lockNamesake(subscription *entity) error {
+func (s *session) lockInSubscription(subscription *entity) error {
 	lock, err := subscription.acceptSession(s.ctx, s.locks[0].SessionID(), nil)
 	if err == nil {
 		s.locks = append(s.locks, lock)
-		s.lease = min(s.lease, subscription.lock.lease(subscription.known.Load(), time.Now(), time.Time{}, lock.LockedUntil()))
+		s.lease = min(s.lease, subscription.leaseUntil(time.Time{}, lock.LockedUntil()))
 	}
 	return subscription.explain(err)
 }
 
 // see takes a message through its deliveries, and reports whether it has left the session.
-func (s *session) see(d *queue.Delivery, turnEnds time.Time) bool {
+func (s *session) deliverUntilDone(d *queue.Delivery, turnEnds time.Time) bool {
 	for s.waitUntilDue(d) && s.clearDelay(d) && s.offer(d) {
-		done := s.keep()
+		done := s.hold()
 		select {
 		case d = <-s.settled:
 		case <-s.ctx.Done():
@@ -137,30 +137,26 @@ func (s *session) see(d *queue.Delivery, turnEnds time.Time) bool {
 	return false
 }
 
-// keep notes that the session has nothing for any receiver, until the returned function is called.
-func (s *session) keep() (done func()) {
-	key := lockKey{session: s.locks[0].SessionID()}
-	s.source.inHand.add(key)
-	return func() { s.source.inHand.remove(key) }
+// hold notes that the session has nothing for any receiver, until the returned function is called.
+func (s *session) hold() (done func()) {
+	id := s.locks[0].SessionID()
+	s.source.held.Store(id, true)
+	return func() { s.source.held.Delete(id) }
 }
 
+// waitUntilDue keeps the session locked until d is due, and reports whether it still is. If too
+// many sessions are waiting, it waits only briefly.
 func (s *session) waitUntilDue(d *queue.Delivery) bool {
 	if !d.NotBefore.After(time.Now()) {
 		return true
 	}
-	defer s.keep()()
+	defer s.hold()()
 	delayed := &s.source.q.grouped.delayed
 	defer delayed.Add(-1)
 	if delayed.Add(1) > maxDelayedSessions {
 		return retry.Sleep(s.ctx, min(time.Until(d.NotBefore), sessionIdle)) && !d.NotBefore.After(time.Now())
 	}
-	for d.NotBefore.After(time.Now()) {
-		s.freshen(s.lease / 4)
-		if !retry.Sleep(s.ctx, min(time.Until(d.NotBefore), s.lease/4)) {
-			return false
-		}
-	}
-	return true
+	return d.Receipt.(*receipt).keepUntil(s.ctx, s.renewed, d.NotBefore)
 }
 
 // clearDelay records that a retry's wait is over, so that a lock that is lost from now on counts.
@@ -169,35 +165,29 @@ func (s *session) clearDelay(d *queue.Delivery) bool {
 	if !s.state.isOf(m) || s.state.NotBefore.IsZero() {
 		return true
 	}
-	return s.store(s.ctx, m, progress{step: stepRetry, Envelope: envelope.Envelope{History: d.History}}) == nil
+	return s.store(s.ctx, m, outcome{step: stepRetry, Envelope: envelope.Envelope{History: d.History}}) == nil
 }
 
+// offer hands d to a receive, and reports whether one took it in time.
 func (s *session) offer(d *queue.Delivery) bool {
-	for giveUp := time.Now().Add(sessionIdle); time.Now().Before(giveUp); {
-		// The receiver counts on nearly a whole lease.
-		var offers chan *queue.Delivery
-		if s.freshen(s.lease / 16) {
-			offers = s.source.q.grouped.offers
+	for giveUp := time.Now().Add(sessionIdle); time.Now().Before(giveUp) && s.ctx.Err() == nil; {
+		// The receiver counts on nearly a whole lease, so d is offered only while the lock is fresh.
+		offers := s.source.q.grouped.offers
+		if time.Since(s.renewed) >= s.lease/16 {
+			ctx, cancel := context.WithTimeout(s.ctx, s.lease/3)
+			if s.renew(ctx) != nil {
+				offers = nil
+			}
+			cancel()
 		}
 		select {
 		case offers <- d:
 			return true
 		case <-time.After(min(s.lease/16, sessionIdle)):
 		case <-s.ctx.Done():
-			return false
 		}
 	}
 	return false
-}
-
-// freshen renews the lock if it is older than age, and reports whether it is fresh.
-func (s *session) freshen(age time.Duration) bool {
-	if time.Since(s.renewed) < age {
-		return s.ctx.Err() == nil
-	}
-	ctx, cancel := context.WithTimeout(s.ctx, s.lease/3)
-	defer cancel()
-	return s.renew(ctx) == nil
 }
 
 func (s *session) renew(ctx context.Context) error {

@@ -179,7 +179,7 @@ func TestSessions(t *testing.T) {
 					PropertiesToModify: map[string]any{envelope.Header: "v=1&id=" + ids[0]},
 				}))
 			}
-			dismiss(old)
+			closeQuietly(old)
 			d := receive(t, q)
 			assert.Equal(t, []any{true, 12, 0}, []any{d.InPlace, d.Uncounted, d.LostLeases})
 		},
@@ -195,7 +195,7 @@ func TestSessions(t *testing.T) {
 			for id, state := range map[string][]byte{"ours": nil, "shared": []byte("another program's")} {
 				other := lock(id)
 				require.NoError(t, other.SetSessionState(bounded(t), state, nil))
-				dismiss(other)
+				closeQuietly(other)
 				send(t, q, inGroup(id, "job"))
 				fail(t, q, receive(t, q), 0)
 				ack(t, q, receive(t, q))

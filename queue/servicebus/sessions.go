@@ -24,15 +24,11 @@ type sessionReader struct {
 	offers   chan *queue.Delivery
 	failures chan error
 	// accepted fires when a request for a session ends.
-	accepted *wake.Signal
+	accepted wake.Signal
 	// acceptTime is how long it takes to lock a session, or zero until that is known to work.
 	acceptTime atomic.Int64
 	// delayed counts the sessions whose message is waiting out a delay.
 	delayed atomic.Int32
-}
-
-func newSessionReader() sessionReader {
-	return sessionReader{offers: make(chan *queue.Delivery), failures: make(chan error, 1), accepted: new(wake.Signal)}
 }
 
 func (q *Queue) receiveSessions(ctx context.Context, count int, wait time.Duration) ([]*queue.Delivery, error) {
@@ -86,10 +82,10 @@ func (r *sessionReader) takeOffers(deliveries []*queue.Delivery, count int) []*q
 func (q *Queue) probeSessions(ctx context.Context) error {
 	var took time.Duration
 	for _, e := range slices.Backward(q.sources) {
-		unused, start := e.newUnusedSession(), time.Now()
+		unused, start := e.newSessionLink(unusedSession(), nil), time.Now()
 		_, err := unused.get(ctx)
 		took = max(took, time.Since(start), time.Millisecond)
-		unused.shut()
+		unused.close()
 		if err != nil {
 			return err
 		}

@@ -39,7 +39,7 @@ func (e *entity) messageBytes() int { return cmp.Or(e.settings().messageBytes, s
 
 // read asks the service for the entity's settings. They are nil if it does not exist.
 func (e *entity) read(ctx context.Context) (s *settings, err error) {
-	defer survive(&err)
+	defer recoverSDK(&err)
 	// The SDK reads a topic's description as an empty one of a queue, and the reverse.
 	switch e.kind {
 	case KindSubscription:
@@ -123,7 +123,7 @@ func settingsOf(p *admin.QueueProperties) *settings {
 
 // create makes the entity with the settings that its kind has.
 func (e *entity) create(ctx context.Context, s *settings) (err error) {
-	defer survive(&err)
+	defer recoverSDK(&err)
 	var (
 		lock, ttl, window = formatDuration(s.LockDuration), formatDuration(s.TTL), formatDuration(s.DuplicateWindow)
 		deliveries        = new(cmp.Or(s.MaxDeliveryCount, defaultMaxDeliveryCount))

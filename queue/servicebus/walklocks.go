@@ -2,103 +2,90 @@ package servicebus
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
-	"sync"
 	"time"
+
+	"github.com/millrace/millrace/internal/core/lease"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
 	"github.com/millrace/millrace/internal/core/retry"
-	"github.com/millrace/millrace/queue"
 )
 
-// lock returns the lock on the message with this number, or nil if the service does not offer it.
-func (w *walk) lock(ctx context.Context, number int64) (*received, error) {
-	for {
-		w.mu.Lock()
-		lock := w.held[number]
-		w.mu.Unlock()
-		if lock != nil || w.exhausted {
-			return lock, nil
+// walkLocks is a walk's link to one dead-letter queue, and the locks that it holds there. The
+// service cannot hand out a message by its number, so those ahead of it have to be locked too.
+// Only settle may be called from several goroutines.
+type walkLocks struct {
+	source *entity
+	link   *link[*azservicebus.Receiver]
+	reader reader
+	keeper *lease.Keeper[*received]
+	// held has the locks by sequence number, and length is how long each lasts.
+	held   map[int64]*received
+	length time.Duration
+	// exhausted means that a receive has come back empty.
+	exhausted bool
+}
+
+func newWalkLocks(ctx context.Context, e *entity) *walkLocks {
+	l := &walkLocks{source: e, held: map[int64]*received{}}
+	l.link = e.newReceiver(azservicebus.ReceiverOptions{SubQueue: azservicebus.SubQueueDeadLetter})
+	l.reader = readerOf(l.link).retrying()
+	l.keeper = lease.Keep(ctx, lease.Options[*received]{
+		Batch: pageSize, Calls: 1,
+		Length: func(*received) time.Duration { return l.length },
+		Renew: func(ctx context.Context, locks []*received) []error {
+			return each(locks, func(m *received) error { return renewLock(ctx, l.link, m) })
+		},
+	})
+	return l
+}
+
+// acquire returns the lock on the message with this number, or nil if the service does not offer it.
+func (l *walkLocks) acquire(ctx context.Context, number int64) (*received, error) {
+	for !l.keeper.Holds(l.held[number]) {
+		if l.exhausted {
+			return nil, nil
 		}
-		page, err := w.receive(ctx, longSilence)
+		page, err := l.receive(ctx, lockedWait)
 		if err != nil {
 			return nil, err
 		}
-		w.exhausted = len(page) == 0
+		l.exhausted = len(page) == 0
 	}
+	return l.held[number], nil
 }
 
 // receive locks a page of dead letters, and keeps them locked.
-func (w *walk) receive(ctx context.Context, wait time.Duration) ([]*received, error) {
-	page, err := w.browser().fetch(ctx, pageSize, wait)
-	w.mu.Lock()
+func (l *walkLocks) receive(ctx context.Context, wait time.Duration) ([]*received, error) {
+	page, err := l.reader.fetch(ctx, pageSize, wait)
 	for _, m := range page {
-		w.held[value(m.SequenceNumber)] = byToken(m)
-	}
-	w.mu.Unlock()
-	if w.stopRenewing == nil && len(page) > 0 {
-		w.startRenewing(ctx, w.source.lock.lease(w.source.known.Load(), time.Now(), time.Time{}, value(page[0].LockedUntil)))
+		if l.length == 0 {
+			l.length = l.source.leaseUntil(time.Time{}, value(m.LockedUntil))
+		}
+		lock := byToken(m)
+		l.held[value(m.SequenceNumber)] = lock
+		l.keeper.Hold(lock, time.Now())
 	}
 	return page, err
 }
 
-func (w *walk) startRenewing(ctx context.Context, lease time.Duration) {
-	ctx, cancel := context.WithCancel(ctx)
-	var renewing sync.WaitGroup
-	renewing.Go(func() {
-		for retry.Sleep(ctx, lease/3) {
-			w.eachLock(func(lock *received) {
-				err := retry.Do(ctx, func(ctx context.Context) error {
-					return w.receiver.do(ctx, func(r *azservicebus.Receiver) error { return r.RenewMessageLock(ctx, byToken(lock), nil) })
-				})
-				w.mu.Lock()
-				defer w.mu.Unlock()
-				if errors.Is(err, queue.ErrLeaseLost) && w.held[value(lock.SequenceNumber)] == lock {
-					delete(w.held, value(lock.SequenceNumber))
-				}
-			})
-		}
-	})
-	w.stopRenewing = func() {
-		cancel()
-		renewing.Wait()
-	}
+// settle ends a lock, and repeats the call after a passing fault.
+func (l *walkLocks) settle(ctx context.Context, lock *received, step step) error {
+	defer l.keeper.Drop(lock)
+	return l.reader(ctx, func(ctx context.Context, r anyReceiver) error { return outcome{step: step}.apply(ctx, r, lock) })
 }
 
-// letGo waits for the removals and releases the other locks. One that it cannot release runs out.
-func (w *walk) letGo(ctx context.Context) error {
-	err := w.removals.Wait()
-	if w.stopRenewing != nil {
-		w.stopRenewing()
-		w.stopRenewing = nil
-	}
+// release gives up the locks that are still held. One that it cannot give up runs out.
+func (l *walkLocks) release(ctx context.Context) {
+	l.keeper.Close()
 	// This link has credit left, and would be handed what is released. The next one has none.
-	w.receiver.shut()
-	defer w.receiver.shut()
+	l.link.close()
+	defer l.link.close()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), retry.CallTimeout)
 	defer cancel()
-	w.eachLock(func(lock *received) { _ = w.dispose(ctx, lock, abandon) })
-	clear(w.held)
-	return err
-}
-
-func (w *walk) eachLock(do func(*received)) {
-	w.mu.Lock()
-	locks := slices.Collect(maps.Values(w.held))
-	w.mu.Unlock()
-	for page := range slices.Chunk(locks, pageSize) {
-		each(len(page), func(i int) error {
-			do(page[i])
-			return nil
-		})
+	for page := range slices.Chunk(slices.Collect(maps.Values(l.held)), pageSize) {
+		each(page, func(lock *received) error { return l.settle(ctx, lock, stepRetry) })
 	}
-}
-
-func (w *walk) dispose(ctx context.Context, lock *received, how disposition) error {
-	return retry.Do(ctx, func(ctx context.Context) error {
-		return w.receiver.do(ctx, func(r *azservicebus.Receiver) error { return how(ctx, r, lock) })
-	})
 }

@@ -42,7 +42,7 @@ func Error(err error) error {
 	}
 	text, permanent := describe(err)
 	text = strings.Join(strings.Fields(urlQuery.ReplaceAllString(text, "$1")), " ")
-	err = &lineError{fmt.Sprintf("%.*s", maxErrorRunes, text), err}
+	err = Reword(fmt.Sprintf("%.*s", maxErrorRunes, text), err)
 	if permanent {
 		return queue.Permanent(err)
 	}
@@ -101,10 +101,13 @@ type nonRetriable interface {
 	NonRetriable()
 }
 
-type lineError struct {
-	text  string
-	cause error
+// Reword returns an error that has only this text, and that wraps the causes.
+func Reword(text string, causes ...error) error { return &rewordedError{text, causes} }
+
+type rewordedError struct {
+	text   string
+	causes []error
 }
 
-func (e *lineError) Error() string { return e.text }
-func (e *lineError) Unwrap() error { return e.cause }
+func (e *rewordedError) Error() string   { return e.text }
+func (e *rewordedError) Unwrap() []error { return e.causes }

@@ -26,7 +26,7 @@ const (
 	descriptionProperty = "DeadLetterErrorDescription"
 
 	// soloPrefix starts the session of a job that has no group, on an entity that demands one.
-	soloPrefix = "millrace-solo-"
+	ungroupedPrefix = "millrace-solo-"
 
 	maxIDLength      = 128
 	maxPropertyBytes = 32 << 10
@@ -86,8 +86,8 @@ func (q *Queue) validate(m *queue.Message) error {
 		return fmt.Errorf("%w: ordered groups need sessions, and %s is not known to have them: set the Sessions option", queue.ErrUnsupported, q.target)
 	case !m.NotBefore.IsZero():
 		return fmt.Errorf("%w: a job in an ordered group cannot be delayed", queue.ErrUnsupported)
-	case strings.HasPrefix(m.Group, soloPrefix):
-		return queue.Permanent(fmt.Errorf("groups that start with %q are reserved", soloPrefix))
+	case strings.HasPrefix(m.Group, ungroupedPrefix):
+		return queue.Permanent(fmt.Errorf("groups that start with %q are reserved", ungroupedPrefix))
 	}
 	return nil
 }
@@ -106,7 +106,7 @@ func (e *entity) encode(m *queue.Message) (out *outgoing, id string) {
 	for name, text := range m.Headers {
 		out.ApplicationProperties[name] = text
 	}
-	e.stamp(out, envelope.Of(m))
+	e.writeEnvelope(out, envelope.Of(m))
 	return out, cmp.Or(m.ID, messageID)
 }
 
@@ -124,7 +124,7 @@ func (q *Queue) copyOf(m *received, messageID string, e envelope.Envelope) *outg
 		MessageAnnotations:    maps.Clone(raw.MessageAnnotations),
 	}
 	for name, property := range raw.ApplicationProperties {
-		out.ApplicationProperties[name] = asWritten(property)
+		out.ApplicationProperties[name] = withSymbolDescriptor(property)
 	}
 	for _, name := range []string{envelope.Header, reasonProperty, descriptionProperty} {
 		delete(out.ApplicationProperties, name)
@@ -136,44 +136,44 @@ func (q *Queue) copyOf(m *received, messageID string, e envelope.Envelope) *outg
 	if ttl := value(m.TimeToLive); ttl > 0 && ttl < maxTTL && e.Expires.IsZero() {
 		setTTL(out, ttl)
 	}
-	q.retries.stamp(out, e)
+	q.retries.writeEnvelope(out, e)
 	return out
 }
 
 // asWritten mends a property of a described type, such as .NET's DateTimeOffset, TimeSpan and Uri.
 // The SDK reads its descriptor, a symbol, as a string, which .NET would not know in a copy. The
 // SDK does not export the type.
-func asWritten(property any) any {
+func withSymbolDescriptor(property any) any {
 	read := reflect.ValueOf(property)
 	if read.Kind() != reflect.Struct || read.Type().Name() != "DescribedType" {
 		return property
 	}
-	mended := reflect.New(read.Type()).Elem()
-	mended.Set(read)
-	descriptor := mended.FieldByName("Descriptor")
+	fixed := reflect.New(read.Type()).Elem()
+	fixed.Set(read)
+	descriptor := fixed.FieldByName("Descriptor")
 	if name, ok := descriptor.Interface().(string); ok {
 		descriptor.Set(reflect.ValueOf(amqp.Symbol(name)))
 	}
-	return mended.Interface()
+	return fixed.Interface()
 }
 
 // stamp writes an envelope onto a message for this entity: natively what the service has a field
 // for, and the rest, if there is any, as a property.
-func (e *entity) stamp(out *outgoing, line envelope.Envelope) {
+func (e *entity) writeEnvelope(out *outgoing, line envelope.Envelope) {
 	// Any of a topic's subscriptions may have sessions, and would dead-letter a message without one.
 	// The others ignore it.
-	solo := out.Properties.GroupID == nil && (e.q.sessions.Load() || e.isTopic())
+	ungrouped := out.Properties.GroupID == nil && (e.q.sessions.Load() || e.isTopic())
 	// When a message of a session expires, the service drops the whole session. Jobs that may share
 	// one with a longer-lived job are left for the consumer to drop.
 	expires := !line.Expires.IsZero() && groupOf(out.Properties.GroupID) == "" &&
-		(!solo && out.Properties.GroupID == nil || !e.detectsBySession())
-	if solo {
+		(!ungrouped && out.Properties.GroupID == nil || !e.detectsBySession())
+	if ungrouped {
 		// Every try of a send must name the same session.
 		name := fmt.Append(nil, out.Properties.MessageID)
 		if expires {
 			name = fmt.Append(name, " ", line.Expires.UnixMilli())
 		}
-		out.Properties.GroupID = new(soloPrefix + uuid.NewSHA1(uuid.Nil, name).String())
+		out.Properties.GroupID = new(ungroupedPrefix + uuid.NewSHA1(uuid.Nil, name).String())
 		delete(out.MessageAnnotations, partitionAnnotation) // it must equal the session
 	}
 	start := time.Now()
@@ -214,45 +214,6 @@ func roundUp(t time.Time) time.Time { return t.Add(time.Millisecond - 1).Truncat
 func setTTL(out *outgoing, ttl time.Duration) {
 	const defaultPriority = 4
 	out.Header = &azservicebus.AMQPAnnotatedMessageHeader{TTL: ttl, Priority: defaultPriority}
-}
-
-func groupOf(sessionID *string) string {
-	if id := value(sessionID); !strings.HasPrefix(id, soloPrefix) {
-		return id
-	}
-	return ""
-}
-
-// decode reads a message and its envelope. One whose envelope cannot be read still runs, as a
-// foreign message does.
-func decode(m *received) (queue.Message, envelope.Envelope) {
-	message := queue.Message{ID: m.MessageID, Body: bodyOf(m), Group: groupOf(m.SessionID), Enqueued: value(m.EnqueuedTime)}
-	if message.ID == "" {
-		// Another program may give a number or a UUID, or no ID at all.
-		message.ID = fmt.Sprint(value(m.SequenceNumber))
-		if id := value(m.RawAMQPMessage.Properties).MessageID; id != nil && id != "" {
-			message.ID = fmt.Sprint(id)
-		}
-	}
-	var e envelope.Envelope
-	for name, property := range m.ApplicationProperties {
-		text, isText := property.(string)
-		switch {
-		case !isText || name == reasonProperty || name == descriptionProperty:
-		case name == envelope.Header:
-			e, _ = envelope.Parse(text)
-		case message.Headers == nil:
-			message.Headers = map[string]string{name: text}
-		default:
-			message.Headers[name] = text
-		}
-	}
-	e.Apply(&message)
-	// Some SDKs write the start of time for "not scheduled".
-	if due := value(m.ScheduledEnqueueTime); message.NotBefore.IsZero() && due.Unix() > 0 {
-		message.NotBefore = due
-	}
-	return message, e
 }
 
 // hasRoom reports whether a copy of m, with an envelope, is within the service's limits.
