@@ -38,15 +38,6 @@ func (q *Queue) Counts(ctx context.Context) (queue.Counts, error) {
 	return queue.Counts{Ready: &ready, Delayed: &delayed, Dead: &dead}, nil
 }
 
-// prove checks that the credential may send, or else that it may listen.
-func (q *Queue) checkCredential(ctx context.Context) error {
-	_, err := q.target.sender.get(ctx)
-	if errors.Is(err, errDenied) {
-		return q.checkReceive(ctx)
-	}
-	return err
-}
-
 type counts struct{ active, scheduled, dead, subscriptions int32 }
 
 func (e *entity) count(ctx context.Context) (c counts, err error) {

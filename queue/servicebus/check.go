@@ -32,19 +32,8 @@ func (q *Queue) Check(ctx context.Context) (warnings []string, err error) {
 		case s == nil:
 			return nil, e.missing()
 		}
-		for _, warning := range append(s.risks(), s.differences(&q.wanted.Entity, e.kind)...) {
+		for _, warning := range append(e.risks(ctx, s), s.differences(&q.wanted.Entity, e.kind)...) {
 			warnings = append(warnings, fmt.Sprintf("%s %s", e, warning))
-		}
-		if e.isRetryQueue() && e.messageBytes() < q.target.messageBytes() {
-			warnings = append(warnings, fmt.Sprintf("%s takes smaller messages than its topic: raise its maximum message size", e))
-		}
-		if e.isRetryQueue() && s.DuplicateWindow == 0 && q.target.settings().DuplicateWindow > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s has no duplicate detection, unlike its topic, so a repeated follow-up runs twice: create it again with that on", e))
-		}
-		if s.isTopic && len(q.entities()) == 1 {
-			if c, err := e.count(ctx); err == nil && c.subscriptions == 0 {
-				warnings = append(warnings, fmt.Sprintf("%s has no subscriptions, so the service drops what is sent to it: start a worker first", e))
-			}
 		}
 	}
 	return warnings, nil
@@ -54,19 +43,13 @@ var checkByHand = fmt.Sprintf("see that MaxDeliveryCount is %d or more, and that
 
 // checkRights opens the links of a producer and of a worker. It is enough that one of them works.
 func (q *Queue) checkRights(ctx context.Context) (warnings []string, err error) {
-	canSend := func(e *entity) error {
-		return retry.Do(ctx, func(ctx context.Context) error {
-			_, err := e.sender.get(ctx)
-			return err
-		})
-	}
-	producing := canSend(q.target)
+	producing := retry.Do(ctx, q.target.checkSend)
 	if producing != nil && !errors.Is(producing, errDenied) || q.checkReadable() != nil {
 		return nil, producing
 	}
 	working := retry.Do(ctx, q.checkReceive)
 	if working == nil {
-		working = canSend(q.retries)
+		working = retry.Do(ctx, q.retries.checkSend)
 	}
 	switch {
 	case working != nil && (producing != nil || !errors.Is(working, errDenied)):
@@ -79,7 +62,20 @@ func (q *Queue) checkRights(ctx context.Context) (warnings []string, err error) 
 	return nil, nil
 }
 
-// listenFully does all that a receive does before it waits.
+// checkCredential checks that the credential may send, or else that it may receive.
+func (q *Queue) checkCredential(ctx context.Context) error {
+	if err := q.target.checkSend(ctx); !errors.Is(err, errDenied) {
+		return err
+	}
+	return q.checkReceive(ctx)
+}
+
+func (e *entity) checkSend(ctx context.Context) error {
+	_, err := e.sender.get(ctx)
+	return err
+}
+
+// checkReceive does all that a receive does before it waits.
 func (q *Queue) checkReceive(ctx context.Context) error {
 	if err := q.openReceivers(ctx); err != nil || !q.sessions.Load() {
 		return err
@@ -87,8 +83,8 @@ func (q *Queue) checkReceive(ctx context.Context) error {
 	return q.probeSessions(ctx)
 }
 
-// risks lists the settings under which the service can lose a job or hide it from us.
-func (s *settings) risks() (warnings []string) {
+// risks lists the settings under which the service can lose a job, repeat it or hide it from us.
+func (e *entity) risks(ctx context.Context, s *settings) (warnings []string) {
 	warnIf := func(risky bool, format string, args ...any) {
 		if risky {
 			warnings = append(warnings, fmt.Sprintf(format, args...))
@@ -103,6 +99,13 @@ func (s *settings) risks() (warnings []string) {
 	warnIf(s.status != admin.EntityStatusActive, "has the status %s: make it Active", s.status)
 	warnIf(s.forwardTo != "", "forwards its messages to %q: read them there", s.forwardTo)
 	warnIf(s.forwardDeadTo != "", "forwards its dead letters to %q, where they cannot be listed or redriven", s.forwardDeadTo)
+	warnIf(e.isRetryQueue() && e.messageBytes() < e.q.target.messageBytes(), "takes smaller messages than its topic: raise its maximum message size")
+	warnIf(e.isRetryQueue() && s.DuplicateWindow == 0 && e.q.target.settings().DuplicateWindow > 0,
+		"has no duplicate detection, unlike its topic, so a repeated follow-up runs twice: create it again with that on")
+	if s.isTopic && len(e.q.entities()) == 1 {
+		c, err := e.count(ctx)
+		warnIf(err == nil && c.subscriptions == 0, "has no subscriptions, so the service drops what is sent to it: start a worker first")
+	}
 	return warnings
 }
 

@@ -27,18 +27,19 @@ const tokenScope = "https://servicebus.azure.net//.default"
 var hostName = regexp.MustCompile(`^[A-Za-z0-9.-]+(:\d+)?$`)
 
 var (
-	// The SDK mends a broken connection only when it retries. Further tries are the caller's.
+	// The SDK reopens a broken connection only when it retries, so it gets one retry. The caller makes the rest.
 	oneRetry = &azservicebus.ClientOptions{RetryOptions: azservicebus.RetryOptions{MaxRetries: 1, RetryDelay: 100 * time.Millisecond}}
 	// When it retries the renewal of a lost session, the SDK locks the session anew and reports
 	// success, though another worker may have had it in between.
 	noRetry = &azservicebus.ClientOptions{RetryOptions: azservicebus.RetryOptions{MaxRetries: -1}}
 )
 
-// clients are the SDK's clients. Each connects when it is first used.
+// clients are the SDK's clients, which connect when they are first used. Sessions have one that never retries.
 type clients struct {
 	client, sessionClient *azservicebus.Client
 	// manager is nil if the user gave a client and no management client.
-	manager   *admin.Client
+	manager *admin.Client
+	// borrowed means that the client is the user's, and stays open.
 	borrowed  bool
 	closeIdle func()
 }
@@ -92,7 +93,7 @@ func (c *clients) useCredential(ctx context.Context, o *Options, manage *admin.C
 	if err != nil {
 		return queue.Permanent(err)
 	}
-	// Signing in can take seconds, which must not be taken for a silent management endpoint.
+	// The token is fetched first. Signing in can take seconds, which would pass for a silent management endpoint.
 	err = retry.Do(ctx, func(ctx context.Context) error {
 		_, err := o.Credential.GetToken(ctx, policy.TokenRequestOptions{Scopes: []string{tokenScope}})
 		return azure.Error(err)
@@ -139,8 +140,8 @@ func (t emulatorTransport) Do(request *http.Request) (*http.Response, error) {
 	return t.Transporter.Do(request)
 }
 
-// emulatorHost returns where an emulator is managed: Microsoft's, on AMQP's usual port, has 5300
-// for that. Any other port is expected to serve both.
+// emulatorHost returns the address of an emulator's management endpoint. Microsoft's emulator, on
+// AMQP's usual port, has it on 5300. Any other port is expected to serve both protocols.
 func emulatorHost(endpoint *url.URL) string {
 	if port := endpoint.Port(); port == "" || port == "5672" {
 		return net.JoinHostPort(endpoint.Hostname(), "5300")

@@ -25,7 +25,7 @@ const (
 	reasonProperty      = "DeadLetterReason"
 	descriptionProperty = "DeadLetterErrorDescription"
 
-	// soloPrefix starts the session of a job that has no group, on an entity that demands one.
+	// ungroupedPrefix starts the session ID of a job that has no group, where the entity needs one.
 	ungroupedPrefix = "millrace-solo-"
 
 	maxIDLength      = 128
@@ -43,8 +43,8 @@ const (
 
 // Size implements [queue.Queue].
 func (q *Queue) Size(m *queue.Message) int {
-	// The second copyRoom is for the IDs that are assigned on the way, so a DedupID that is no
-	// longer than those adds nothing. An ID may triple when it is escaped.
+	// One copyRoom is for a retry's envelope, and one for the UUIDs that a send assigns. A DedupID
+	// therefore counts only beyond a UUID's length. An ID may triple when it is escaped.
 	const uuidBytes = 36
 	return len(m.Body) + headerBytes(m.Headers) + len(m.Group) + 3*len(m.ID) + 4*max(len(m.DedupID)-uuidBytes, 0) + 2*copyRoom
 }
@@ -56,8 +56,8 @@ func headerBytes(headers map[string]string) (size int) {
 	return size
 }
 
-// validate refuses what the service would, and also what the SDK cannot encode, which it would
-// take for a broken connection.
+// validate refuses a message that the service would refuse, or that the SDK cannot encode. The SDK
+// would take the latter for a broken connection.
 func (q *Queue) validate(m *queue.Message) error {
 	if size := q.Size(m); size > q.messageBytes() {
 		return fmt.Errorf("%w: it takes %d bytes, and %s allows %d", queue.ErrTooLarge, size, q.target, q.messageBytes())
@@ -140,7 +140,7 @@ func (q *Queue) copyOf(m *received, messageID string, e envelope.Envelope) *outg
 	return out
 }
 
-// asWritten mends a property of a described type, such as .NET's DateTimeOffset, TimeSpan and Uri.
+// withSymbolDescriptor corrects a property of a described type, such as .NET's DateTimeOffset, TimeSpan and Uri.
 // The SDK reads its descriptor, a symbol, as a string, which .NET would not know in a copy. The
 // SDK does not export the type.
 func withSymbolDescriptor(property any) any {
@@ -157,8 +157,8 @@ func withSymbolDescriptor(property any) any {
 	return fixed.Interface()
 }
 
-// stamp writes an envelope onto a message for this entity: natively what the service has a field
-// for, and the rest, if there is any, as a property.
+// writeEnvelope puts an envelope on a message for this entity. What the service has a field for
+// goes there, and the rest, if there is any, goes in one property.
 func (e *entity) writeEnvelope(out *outgoing, line envelope.Envelope) {
 	// Any of a topic's subscriptions may have sessions, and would dead-letter a message without one.
 	// The others ignore it.

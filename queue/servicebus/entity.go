@@ -22,12 +22,12 @@ type entity struct {
 
 	sender   *link[*azservicebus.Sender]
 	receiver *link[*azservicebus.Receiver]
-	// lastHeld is when, in Unix nanoseconds, a message of the receiver was last known to be locked.
+	// lastActive is when, in Unix nanoseconds, a message of the receiver was last known to be locked.
 	lastActive atomic.Int64
-	// credit is the most that the service may still send to the receiver, and busy says that the
-	// last receive found several messages. The reader's turn guards both.
-	credit int
-	busy   bool
+	// credit is how many messages the service may still send to the receiver, and backlog says that
+	// the last receive found several. plainReader.turn guards both.
+	credit  int
+	backlog bool
 	// held has what this process has locked: messages by sequence number, and sessions by ID.
 	held sync.Map
 	// unbatched is set once the entity has refused a batch, as a partitioned one may.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -34,6 +36,20 @@ type order struct{ followUp consumer.FollowUp }
 
 func (o *order) Execute(ctx context.Context) error {
 	return o.followUp.Then(ctx, letter{"thanks"})
+}
+
+// numbered is a grouped job that has one follow-up, in the same group and with the same number.
+type numbered struct {
+	N        int
+	FollowUp bool
+	run      func(numbered)
+}
+
+func (n *numbered) Execute(ctx context.Context) error {
+	if n.run(*n); n.FollowUp {
+		return nil
+	}
+	return consumer.Then(ctx, &numbered{N: n.N, FollowUp: true}, producer.Group("g"))
 }
 
 // runOrder enqueues an order on the topic, and runs it on the worker's subscription.
@@ -131,6 +147,43 @@ func TestFollowUps(t *testing.T) {
 			requireNothing(t, q)
 			fail(t, rival, first, time.Hour) // a follow-up that waits for its retry holds the group too
 			requireNothing(t, q)
+		},
+		"WorkersNeverOverlapAGroupsJobsAndFollowUps": func(t *testing.T) {
+			const steps = 12
+			q := create(t, Options{Subscription: "ours", Entity: Entity{Sessions: true}})
+			var running atomic.Int32
+			ran := make(chan numbered, 2*steps)
+			var jobs job.Registry
+			job.RegisterFactory(&jobs, func() *numbered {
+				return &numbered{run: func(n numbered) {
+					assert.EqualValues(t, 1, running.Add(1), "two jobs of the group ran at once")
+					time.Sleep(minWait)
+					running.Add(-1)
+					ran <- n
+				}}
+			})
+			for i := range steps {
+				_, err := producer.New(q, nil).Enqueue(bounded(t), &numbered{N: i}, producer.Group("g"))
+				require.NoError(t, err)
+			}
+			ctx, stop := context.WithCancel(bounded(t))
+			var workers sync.WaitGroup
+			defer workers.Wait()
+			defer stop()
+			for range 3 {
+				worker := consumer.New(open(t, q.target.path, Options{Subscription: "ours"}), &jobs, nil)
+				workers.Go(func() { assert.NoError(t, worker.Run(ctx)) })
+			}
+			next := map[bool]int{}
+			for range 2 * steps {
+				select {
+				case n := <-ran:
+					assert.Equal(t, next[n.FollowUp], n.N, "follow-up: %v", n.FollowUp)
+					next[n.FollowUp]++
+				case <-ctx.Done():
+					require.FailNow(t, "some jobs never ran", "%v", next)
+				}
+			}
 		},
 	}
 

@@ -15,7 +15,7 @@ import (
 const (
 	// minLockDuration is the shortest lock that the service is known to allow.
 	minLockDuration = 5 * time.Second
-	// maxGuessedLease limits the harm of a clock that is behind the service's.
+	// maxGuessedLease caps an estimate, which is too long if our clock is behind the service's.
 	maxGuessedLease = 30 * time.Second
 )
 

@@ -72,11 +72,7 @@ func checkPath(path string, kind Kind) error {
 // name works out the queue's entities.
 func (q *Queue) name(name string, o *Options) error {
 	compose := func(name string, kind Kind) (string, error) {
-		composition := o.Composition
-		if composition == nil {
-			composition = Flat{}
-		}
-		path, err := composition.Path(name, kind)
+		path, err := cmp.Or[Composition](o.Composition, Flat{}).Path(name, kind)
 		return path, cmp.Or(err, checkPath(path, kind))
 	}
 

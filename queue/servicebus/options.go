@@ -11,7 +11,6 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 
 	"github.com/millrace/millrace/internal/core/azure"
-	"github.com/millrace/millrace/queue"
 )
 
 // Options configures [Open]. Set one of ConnectionString, Namespace with Credential, and Client.
@@ -90,16 +89,13 @@ func (o *Options) withEnvironment() (*Options, error) {
 		return &full, nil
 	}
 	if full.Namespace = unquote(os.Getenv("SERVICEBUS_NAMESPACE")); full.Namespace == "" {
-		return nil, queue.Permanent(errors.New("no Service Bus namespace is set: set SERVICEBUS_CONNECTION_STRING or SERVICEBUS_NAMESPACE"))
+		return nil, errors.New("no Service Bus namespace is set: set SERVICEBUS_CONNECTION_STRING or SERVICEBUS_NAMESPACE")
 	}
 	host, err := namespaceHost(full.Namespace)
 	if err == nil {
 		full.Credential, err = azure.DefaultCredential(host)
 	}
-	if err != nil {
-		return nil, queue.Permanent(err)
-	}
-	return &full, nil
+	return &full, err
 }
 
 // unquote removes white space, and the quotes that docker's --env-file and cmd.exe leave on.
@@ -119,7 +115,7 @@ func (o *Options) validate() error {
 		return errors.New("only a subscription has a retry queue: set Subscription, or leave out RetryQueue")
 	case e.LockDuration < 0 || e.LockDuration > maxLockDuration:
 		return errors.New("a Service Bus lock duration must be positive and 5 minutes at most")
-	case e.DuplicateWindow != 0 && (e.DuplicateWindow < 20*time.Second || e.DuplicateWindow > 7*24*time.Hour):
+	case e.DuplicateWindow != 0 && (e.DuplicateWindow < 20*time.Second || e.DuplicateWindow > 7*day):
 		return errors.New("a Service Bus duplicate window must be from 20 seconds to 7 days")
 	case e.MaxDeliveryCount < 0 || e.TTL < 0 || e.MaxSizeMB < 0 || o.MaxMessageBytes < 0:
 		return errors.New("a Service Bus delivery count, TTL or size cannot be negative")

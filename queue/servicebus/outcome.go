@@ -44,8 +44,8 @@ func (o outcome) apply(ctx context.Context, r anyReceiver, m *received) error {
 	return r.CompleteMessage(ctx, m, nil)
 }
 
-// applyOnce is apply on the link that brought m. It ends the call before the SDK tries again, which
-// that does after 3.2 seconds whatever its options say. The second try would report success for a
+// applyOnce is apply on the link that brought m. It ends the call before the SDK tries again, as
+// it does after 3.2 seconds whatever its options say. The second try would report success for a
 // message that the service refused as busy, and after a lost connection it would break the new one.
 func (o outcome) applyOnce(ctx context.Context, r anyReceiver, m *received) error {
 	attempt, cancel := context.WithTimeout(ctx, 3*time.Second)
@@ -126,9 +126,9 @@ func (s *session) store(ctx context.Context, m *received, o outcome) error {
 	return s.explain(s.locks[0].SetSessionState(ctx, append(line, s.state.foreign...), nil))
 }
 
-// remove takes a message off the session. The SDK can ask for that only once for each delivery,
-// and a lock token settles nothing in a session. So if the one request fails, remove stores the
-// step and lets the session go: whoever locks it next takes the step, and does not run the job.
+// remove completes or dead-letters a session's message. The SDK can ask for that only once for each
+// delivery, and cannot settle it by its lock token. So if the one request fails, remove stores the
+// outcome and lets the session go. Whoever locks it next carries that out, and does not run the job.
 func (s *session) remove(ctx context.Context, r *receipt, end outcome) error {
 	if !r.tried {
 		r.tried = true
@@ -139,7 +139,7 @@ func (s *session) remove(ctx context.Context, r *receipt, end outcome) error {
 			return err
 		}
 	}
-	// The SDK does not say in time whether the session is gone or the service is busy.
+	// The failed request does not tell a lost session from a busy service, but a renewal does.
 	if err := s.renew(ctx); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ const (
 	// manageWait is how long a silent management endpoint may delay the start. A firewall that lets
 	// AMQP through may well drop HTTPS.
 	manageWait = 3 * time.Second
-	// maxLookInterval is the longest wait before settings that could not be read are asked for again.
+	// maxSettingsInterval is the longest wait before settings that could not be read are asked for again.
 	maxSettingsInterval = 5 * time.Minute
 )
 
@@ -35,8 +35,8 @@ func (q *Queue) entities() []*entity {
 	return all
 }
 
-// provision learns the entities' settings and creates those that are missing. Being unable to
-// look is no error, since sending and receiving may work all the same.
+// provision reads the entities' settings, and creates the entities that are missing. A failure to
+// read goes in q.settingsErr and is not returned, since sending and receiving may work all the same.
 func (q *Queue) provision(ctx context.Context) error {
 	var settingsErr *error
 	for _, e := range q.entities() {
@@ -46,7 +46,7 @@ func (q *Queue) provision(ctx context.Context) error {
 		case q.mustExist:
 			return e.missing()
 		case settingsErr != nil:
-			continue // its settings would rest on those that are unknown
+			continue // it would be created from an earlier entity's settings, which are unknown
 		default:
 			if s, err = e.createIfMissing(ctx); err != nil && !errors.Is(err, errDenied) {
 				return err
@@ -61,7 +61,7 @@ func (q *Queue) provision(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		// A role may cover one entity and not the next. Any other fault is the endpoint's.
+		// A role may cover one entity and not the next, so a denial goes on. Other faults would repeat.
 		if settingsErr = &err; !errors.Is(err, errDenied) {
 			break
 		}
@@ -70,7 +70,7 @@ func (q *Queue) provision(ctx context.Context) error {
 	return nil
 }
 
-// keepLooking asks for the settings, less and less often, until it has them all.
+// retrySettings asks for the settings, less and less often, until it has them all.
 func (q *Queue) retrySettings() {
 	for wait := time.Second; q.manager != nil; wait = min(2*wait, maxSettingsInterval) {
 		settingsErr := q.settingsErr.Load()
@@ -83,11 +83,11 @@ func (q *Queue) retrySettings() {
 		if !retry.Sleep(q.life, wait) {
 			return
 		}
-		_ = q.provision(q.life) // a send or a receive reports an entity that is missing or unfit
+		_ = q.provision(q.life) // a send or a receive reports an entity that is missing or unusable
 	}
 }
 
-// busy returns an error if the settings are unknown only because the service was busy.
+// throttledSettings returns an error if the settings are unknown only because the service was busy.
 func (q *Queue) throttledSettings() error {
 	if settingsErr := q.settingsErr.Load(); settingsErr != nil && !queue.IsPermanent(*settingsErr) {
 		return fmt.Errorf("read the settings: %w", *settingsErr)
@@ -95,8 +95,8 @@ func (q *Queue) throttledSettings() error {
 	return nil
 }
 
-// awaitSettings keeps a send from resting on a guess. It reads the settings again if the service
-// was busy, or if a group would be refused for want of them.
+// awaitSettings reads the settings again before a send, if the service was too busy to give them,
+// or if a grouped job would be refused because the entity is not known to have sessions.
 func (q *Queue) awaitSettings(ctx context.Context, grouped bool) error {
 	if q.settingsErr.Load() == nil || q.throttledSettings() == nil && (!grouped || q.sessions.Load()) {
 		return nil
@@ -122,9 +122,9 @@ func (q *Queue) requireEntities(ctx context.Context) error {
 	return nil
 }
 
-// subscribed returns an error if the subscription is missing and cannot be created. The topic would
-// take a job all the same, and drop it. Where the settings cannot be read it opens a link, so only
-// a credential that may do neither goes ahead without knowing.
+// requireSubscription returns an error if the subscription is missing and cannot be created, since
+// the topic would accept a job and drop it. Where the settings cannot be read it peeks instead. A
+// credential that may do neither gets no error.
 func (q *Queue) requireSubscription(ctx context.Context) error {
 	if len(q.sources) < 2 || q.sources[1].known.Load() != nil {
 		return nil
@@ -144,8 +144,8 @@ func (q *Queue) requireSubscription(ctx context.Context) error {
 	return nil
 }
 
-// look reads the settings. It waits for a service that says it is busy, and not for one that
-// cannot be reached, whose error is permanent.
+// fetchSettings reads the settings, and tries again while the service says that it is busy. If the
+// service does not answer at all, the error is permanent.
 func (e *entity) fetchSettings(ctx context.Context) (s *settings, err error) {
 	if e.q.manager == nil {
 		return nil, errUnmanaged
@@ -162,7 +162,7 @@ func (e *entity) fetchSettings(ctx context.Context) (s *settings, err error) {
 	return s, err
 }
 
-// ensure creates the entity, unless another process is quicker, and returns its settings.
+// createIfMissing creates the entity, unless another process is quicker, and returns its settings.
 func (e *entity) createIfMissing(ctx context.Context) (s *settings, err error) {
 	q := e.q
 	wanted := q.wanted
@@ -189,7 +189,7 @@ func (e *entity) createIfMissing(ctx context.Context) (s *settings, err error) {
 	return s, err
 }
 
-// adopt records the entity's settings, unless they make it unfit.
+// useSettings records the entity's settings, or says why the queue cannot work with them.
 func (e *entity) useSettings(s *settings) error {
 	q := e.q
 	switch {
@@ -209,7 +209,7 @@ func (e *entity) useSettings(s *settings) error {
 	return nil
 }
 
-// readable returns an error unless the queue has something to receive from.
+// checkReadable returns an error unless the queue has something to receive from.
 func (q *Queue) checkReadable() error {
 	if q.life.Err() != nil {
 		return queue.ErrClosed

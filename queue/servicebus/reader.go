@@ -93,7 +93,7 @@ func (read reader) fetch(ctx context.Context, count int, wait time.Duration) (pa
 	err = read(ctx, func(ctx context.Context, r anyReceiver) (err error) {
 		waiting, cancel := context.WithTimeout(ctx, wait)
 		defer cancel()
-		if page, err = fetch(waiting, r, count, busyLinger); len(page) == 0 && err == nil {
+		if page, err = fetch(waiting, r, count, backlogLinger); len(page) == 0 && err == nil {
 			return ctx.Err()
 		}
 		return err

@@ -17,12 +17,13 @@ import (
 )
 
 const (
-	// quickLook is the shortest wait: the service never says that it has nothing.
+	// minWait is the shortest wait of a receive. The service never answers that it has nothing.
 	minWait = 100 * time.Millisecond
 	// A receive that has a message waits for more: briefly on a quiet queue, and longer under a
 	// backlog, where the SDK would release what arrives just after it returns.
-	quietLinger, busyLinger = 2 * time.Millisecond, 20 * time.Millisecond
-	// fairnessInterval is how often a busy source waits for the other, which may always be slower.
+	quietLinger, backlogLinger = 2 * time.Millisecond, 20 * time.Millisecond
+	// fairnessInterval is how often a receive waits for both a subscription and its retry queue.
+	// Otherwise a backlog in the quicker one would starve the other.
 	fairnessInterval = 2 * time.Second
 	// staleAfter is longer than any lock, and shorter than the ten minutes after which the service
 	// detaches an idle link. Such links are also known to stall without a word.
@@ -31,7 +32,7 @@ const (
 
 // plainReader is the state of receiving from entities without sessions.
 type plainReader struct {
-	// turn admits one receive at a time, as the SDK demands, and guards nextFairLook.
+	// turn admits one receive at a time, as the SDK demands, and guards nextFairWait.
 	turn         *semaphore.Weighted
 	nextFairWait time.Time
 
@@ -93,7 +94,7 @@ func (q *Queue) receive(ctx context.Context, count int, wait time.Duration) ([]*
 	return q.receiveBoth(ctx, count)
 }
 
-// listen opens the plain receivers, or finds out that the entity has sessions.
+// openReceivers opens the plain receivers and replaces stale ones, or finds out that the entity has sessions.
 func (q *Queue) openReceivers(ctx context.Context) error {
 	if err := q.checkReadable(); err != nil || q.sessions.Load() {
 		return err
@@ -119,11 +120,11 @@ func (e *entity) markActive() { e.lastActive.Store(time.Now().UnixNano()) }
 func (e *entity) receive(ctx context.Context, count int) (deliveries []*queue.Delivery, err error) {
 	err = e.receiver.do(ctx, func(receiver *azservicebus.Receiver) error {
 		linger := quietLinger
-		if e.busy {
-			linger = busyLinger
+		if e.backlog {
+			linger = backlogLinger
 		}
 		messages, err := fetch(ctx, receiver, count, linger)
-		e.busy = len(messages) > 1
+		e.backlog = len(messages) > 1
 		e.credit = max(e.credit, count) - len(messages)
 		for _, m := range messages {
 			e.markActive()
@@ -189,8 +190,8 @@ func (r *plainReader) takeSpare(count int) []*queue.Delivery {
 
 func (q *Queue) releaseSpare() { q.releaseUnused(q.plain.takeSpare(math.MaxInt)) }
 
-// giveBack releases deliveries as they came, by copying: abandoning would count as a lost lease.
-// If that fails, their locks run out.
+// releaseUnused puts back deliveries that no caller has seen. It copies them, since abandoning
+// would count as a lost lease. If that fails, their locks run out.
 func (q *Queue) releaseUnused(deliveries []*queue.Delivery) {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
@@ -201,9 +202,9 @@ func (q *Queue) releaseUnused(deliveries []*queue.Delivery) {
 	q.Settle(ctx, settlements)
 }
 
-// stopReceiving closes the plain receivers without stranding a message. Credit cannot be taken
-// back, so between receives the service keeps sending and the SDK keeps releasing, and whatever
-// was on its way when the link closed would stay locked.
+// stopReceiving closes the plain receivers without leaving a message locked. A link's credit cannot
+// be taken back, so the service keeps sending between receives, and a message that was on its way
+// when the link closed would stay locked. So it first receives those, and then puts them back.
 func (q *Queue) stopReceiving() {
 	if !q.plain.turn.TryAcquire(1) {
 		return // a receive is under way, and has taken the spare deliveries

@@ -13,7 +13,7 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
-// parcel is one job of a Send: as it was given, as the service takes it, and its result.
+// pending is one job of a Send: as it was given, as the service takes it, and its result.
 type pending struct {
 	job     *queue.Message
 	message *outgoing
@@ -66,7 +66,7 @@ func (e *entity) sendJobs(ctx context.Context, sends []pending) {
 func (e *entity) sendAll(ctx context.Context, sends []pending) {
 	for len(sends) > 0 {
 		if len(sends) == 1 || e.unbatched.Load() {
-			_ = e.sendSingly(ctx, sends) // each parcel has its result
+			_ = e.sendSingly(ctx, sends) // each job has its result
 			return
 		}
 		n, err := e.sendBatch(ctx, sends)
@@ -91,7 +91,7 @@ func (e *entity) sendAll(ctx context.Context, sends []pending) {
 	}
 }
 
-// sendBatch sends as many parcels as fit in one transfer, and returns how many that was.
+// sendBatch sends as many jobs as fit in one transfer, and returns how many that was.
 func (e *entity) sendBatch(ctx context.Context, sends []pending) (n int, err error) {
 	err = e.sender.do(ctx, func(sender *azservicebus.Sender) error {
 		batch, err := sender.NewMessageBatch(ctx, nil)
@@ -111,7 +111,7 @@ func (e *entity) sendBatch(ctx context.Context, sends []pending) (n int, err err
 	return n, err
 }
 
-// sendSingly sends each parcel by itself: those of a group in order, and the rest all at once.
+// sendSingly sends each job by itself: those of a group in order, and the rest all at once.
 // It returns an error if any failed in passing.
 func (e *entity) sendSingly(ctx context.Context, sends []pending) error {
 	sequences := map[string][]pending{}

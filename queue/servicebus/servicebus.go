@@ -23,7 +23,7 @@ import (
 const (
 	// standardMessageBytes is the message limit of the Basic and Standard tiers.
 	standardMessageBytes = 256 << 10
-	// closeTimeout bounds each goodbye to the service, which is only a courtesy.
+	// closeTimeout bounds each call that closes a link. The service closes it anyway in time.
 	closeTimeout = 3 * time.Second
 )
 
@@ -32,6 +32,7 @@ const (
 // only sends needs only the right to send.
 type Queue struct {
 	*clients
+	// wanted is how the options say to create an entity.
 	wanted    settings
 	mustExist bool
 	// maxMessageBytes is zero unless the options set it.
@@ -39,14 +40,15 @@ type Queue struct {
 
 	// target is where new jobs go: the queue or the topic.
 	target *entity
-	// retries is where copies go: the queue, or the subscription's retry queue.
+	// retries is where retries, redrives and local messages go: the queue, or the subscription's retry queue.
 	retries *entity
 	// sources are what a consumer reads. A topic without a subscription has none.
 	sources []*entity
 
-	// unread is why an entity's settings are not known, or nil if they all are.
+	// settingsErr is why an entity's settings are not known, or nil if they all are.
 	settingsErr atomic.Pointer[error]
 
+	// sessions is set once the options or the service have said that the entity has sessions.
 	sessions atomic.Bool
 	plain    plainReader
 	grouped  sessionReader
@@ -73,7 +75,7 @@ var (
 func Open(ctx context.Context, name string, options *Options) (*Queue, error) {
 	options, err := options.withEnvironment()
 	if err != nil {
-		return nil, err
+		return nil, queue.Permanent(err)
 	}
 	q := &Queue{
 		wanted: settings{Entity: options.Entity}, mustExist: options.MustExist, maxMessageBytes: options.MaxMessageBytes,

@@ -31,12 +31,12 @@ const (
 // the lock is the delivery's lease, and only its holder calls renew, remove and release.
 type session struct {
 	source *entity
-	// locks starts with the session's receiver. A group in a retry queue also has the lock of its
-	// namesake in the subscription, so that it never runs two jobs at once.
+	// locks starts with the session's receiver. For a group in a retry queue it also has the session
+	// of the same ID in the subscription, so that the group never runs two jobs at once.
 	locks []*azservicebus.SessionReceiver
 	lease time.Duration
 	state sessionState
-	// unfinished means that the state asks for a step that this link cannot take.
+	// unfinished means that the state has an outcome that needs a new link to carry it out.
 	unfinished atomic.Bool
 
 	// ctx ends when the lock is lost or given up.
@@ -45,7 +45,7 @@ type session struct {
 	expiry  *time.Timer
 	renewed time.Time
 
-	// settled ends a delivery. It carries the next one if the message is still locked for it.
+	// settled says that the delivery was settled. It carries nil, or after a release the next delivery.
 	settled chan *queue.Delivery
 }
 
@@ -104,7 +104,7 @@ func (s *session) next(first bool) (*received, error) {
 		return nil, err
 	}
 	if first {
-		s.state, err = loadState(s.ctx, s.locks[0]) // it ends with the lock
+		s.state, err = loadState(s.ctx, s.locks[0])
 	}
 	return messages[0], err
 }
@@ -118,7 +118,8 @@ func (s *session) lockInSubscription(subscription *entity) error {
 	return subscription.explain(err)
 }
 
-// see takes a message through its deliveries, and reports whether it has left the session.
+// deliverUntilDone delivers a message again after each release, until it is removed or the session
+// must be given up. It reports whether the message was removed.
 func (s *session) deliverUntilDone(d *queue.Delivery, turnEnds time.Time) bool {
 	for s.waitUntilDue(d) && s.clearDelay(d) && s.offer(d) {
 		done := s.hold()

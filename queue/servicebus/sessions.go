@@ -77,8 +77,8 @@ func (r *sessionReader) takeOffers(deliveries []*queue.Delivery, count int) []*q
 	return deliveries
 }
 
-// probeSessions locks a session that nobody uses. Waiting for any session cannot tell an empty
-// entity from a connection that is not up yet.
+// probeSessions tests the connection and times it, by locking a session that nobody uses. A wait for
+// any session would not tell an empty entity from a connection that is not up yet.
 func (q *Queue) probeSessions(ctx context.Context) error {
 	var took time.Duration
 	for _, e := range slices.Backward(q.sources) {
@@ -129,7 +129,7 @@ func (e *entity) serveNextSession() {
 	e.accepting.Add(-1)
 	q.grouped.accepted.Fire()
 	if err == nil && e.serve(receiver) {
-		// Take the step now, in case nobody is receiving. It is as good if another worker is quicker.
+		// Lock the session again to carry out its stored outcome, unless another worker does so first.
 		ctx, cancel := context.WithTimeout(q.life, retry.CallTimeout)
 		defer cancel()
 		if receiver, err = e.acceptSession(ctx, receiver.SessionID(), nil); err == nil {
@@ -138,7 +138,7 @@ func (e *entity) serveNextSession() {
 	}
 }
 
-// serve works through a session and lets it go. It reports whether a step is left to take there.
+// serve works through a session and lets it go. It reports whether an outcome is left to carry out.
 func (e *entity) serve(receiver *azservicebus.SessionReceiver) (unfinished bool) {
 	s := e.newSession(receiver)
 	defer s.close()

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 )
+
+const day = 24 * time.Hour
 
 // settings are an entity's, as the service reports them. Those that its kind lacks are zero.
 type settings struct {
@@ -152,31 +154,22 @@ func (e *entity) create(ctx context.Context, s *settings) (err error) {
 	return err
 }
 
-var isoDuration = regexp.MustCompile(`^P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?)?$`)
-
-// parseDuration reads an ISO 8601 duration. The service's "for ever", which is longer than a
-// time.Duration can be, becomes zero.
+// parseDuration reads an ISO 8601 duration such as P1DT2H3M4.5S. The service's "for ever", which is
+// longer than a time.Duration can be, becomes zero.
 func parseDuration(text string) time.Duration {
-	match := isoDuration.FindStringSubmatch(text)
-	if match == nil {
+	date, clock, _ := strings.Cut(strings.TrimPrefix(text, "P"), "T")
+	days, _ := strconv.Atoi(strings.TrimSuffix(date, "D")) // a part that is absent is zero
+	rest, _ := time.ParseDuration(strings.ToLower(clock))
+	if time.Duration(days) >= (math.MaxInt64-rest)/day {
 		return 0
 	}
-	var sum float64
-	for i, unit := range []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Second} {
-		n, _ := strconv.ParseFloat(match[i+1], 64) // a part that is absent is zero
-		sum += n * float64(unit)
-	}
-	if sum >= math.MaxInt64 {
-		return 0
-	}
-	return time.Duration(sum).Round(time.Millisecond)
+	return (time.Duration(days)*day + rest).Round(time.Millisecond)
 }
 
 func formatDuration(d time.Duration) *string {
 	if d == 0 {
 		return nil
 	}
-	const day = 24 * time.Hour
 	return new(fmt.Sprintf("P%dDT%.3fS", d/day, (d % day).Seconds()))
 }
 

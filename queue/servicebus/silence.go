@@ -13,17 +13,21 @@ import (
 const (
 	// emptyWait is long enough for the service to find a message on any partition.
 	emptyWait = 2 * time.Second
-	// longSilence is how long to wait for a message that a peek has shown. A peek does not say
+	// lockedWait is how long to wait for a message that a peek has shown. A peek does not say
 	// whether a message is locked, so one that does not come in this time is taken to be.
 	lockedWait = 4 * emptyWait
 )
 
-// confirmEmpty follows a receive that waited in vain. The service is just as silent while it
+// confirmEmpty follows a receive that got nothing. The service is just as silent while it
 // throttles, but then it refuses a peek. If the peek shows a message that may be free, the wait goes on.
 func (q *Queue) confirmEmpty(ctx context.Context, count int, waited time.Duration) ([]*queue.Delivery, error) {
 	if waited < lockedWait {
-		if found, err := q.mayHaveJobs(ctx); !found || err != nil {
-			return nil, err
+		found, err := q.sources[0].mayHaveJobs(ctx)
+		if !found && err == nil && len(q.sources) > 1 {
+			found, err = q.sources[1].mayHaveJobs(ctx)
+		}
+		if !found || err != nil {
+			return nil, notKnownEmpty(err)
 		}
 		if deliveries, err := q.receive(ctx, count, lockedWait-waited); len(deliveries) > 0 || err != nil {
 			return deliveries, err
@@ -36,26 +40,14 @@ func (q *Queue) confirmEmpty(ctx context.Context, count int, waited time.Duratio
 	return nil, notKnownEmpty(err)
 }
 
-func (q *Queue) mayHaveJobs(ctx context.Context) (bool, error) {
-	for _, e := range q.sources {
-		if found, err := e.mayHaveJobs(ctx); found || err != nil {
-			return found, notKnownEmpty(err)
-		}
-	}
-	return false, nil
-}
-
-// mayHaveJobs is false if every message is scheduled or in our own hands. It reads a page at most.
+// mayHaveJobs is false if every message is scheduled or locked by this process. It reads a page at most.
 func (e *entity) mayHaveJobs(ctx context.Context) (bool, error) {
 	read, done := e.browse()
 	defer done()
 	seen := 0
 	for m, err := range read.scan(ctx, unbounded) {
-		if err != nil {
-			return false, err
-		}
-		if seen++; seen == pageSize || m.State == azservicebus.MessageStateActive && !e.holds(m) {
-			return true, nil
+		if seen++; err != nil || seen == pageSize || m.State == azservicebus.MessageStateActive && !e.holds(m) {
+			return err == nil, err
 		}
 	}
 	return false, nil

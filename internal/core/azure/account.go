@@ -1,5 +1,5 @@
 // Package azure is what the Storage Queue driver and the blob store share: finding the account,
-// connecting to it, and reporting its errors. Service Bus shares the last two.
+// connecting to it, and reporting its errors. Service Bus also uses the connection and the errors.
 //
 //	endpoint, err := account.Resolve(azure.Queue)
 //	options, closeIdle := azure.ClientOptions()
@@ -67,7 +67,7 @@ func FromEnv(service Service) (Account, error) {
 	if s := get("CONNECTION_STRING"); s != "" {
 		return Account{ConnectionString: s}, nil
 	}
-	a := Account{Name: get("ACCOUNT"), URL: service.beside(get("SERVICE_ENDPOINT")), Key: get("KEY")}
+	a := Account{Name: get("ACCOUNT"), URL: service.inAccountOf(get("SERVICE_ENDPOINT")), Key: get("KEY")}
 	if a.Name == "" && a.URL == "" {
 		return Account{}, queue.Permanent(errors.New("no storage account is set: set AZURE_STORAGE_CONNECTION_STRING or AZURE_STORAGE_ACCOUNT"))
 	}

@@ -14,9 +14,9 @@ import (
 // serviceLabel finds the service's name in an address such as https://acme.blob.core.windows.net.
 var serviceLabel = regexp.MustCompile(`(?i)^([^/]*//[^/?]+?\.)(?:blob|queue)\.`)
 
-// beside returns the address of this service in the account that has the given address, since one
+// inAccountOf returns the address of this service in the account that has the given address, since one
 // variable has to serve both a queue and a store. An address that names no service stays as it is.
-func (s Service) beside(address string) string {
+func (s Service) inAccountOf(address string) string {
 	return serviceLabel.ReplaceAllString(address, "${1}"+strings.ToLower(string(s))+".")
 }
 

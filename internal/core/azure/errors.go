@@ -64,11 +64,11 @@ func describe(err error) (text string, permanent bool) {
 		} else if Denied(err) {
 			text += ": check the credential and what it allows"
 		}
-		return text, refusal(response.StatusCode) && !strings.HasSuffix(response.ErrorCode, "BeingDeleted")
+		return text, isRefusal(response.StatusCode) && !strings.HasSuffix(response.ErrorCode, "BeingDeleted")
 	}
 	if login, ok := errors.AsType[*azidentity.AuthenticationFailedError](err); ok {
 		text = "Entra sign-in failed: " + strings.ReplaceAll(login.Error(), "----", "")
-		return text, login.RawResponse != nil && refusal(login.RawResponse.StatusCode)
+		return text, login.RawResponse != nil && isRefusal(login.RawResponse.StatusCode)
 	}
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
 		// Not permanent: resolvers also say this while a network is coming up.
@@ -84,7 +84,7 @@ func describe(err error) (text string, permanent bool) {
 		// The SDK would not repeat a POST whose reply broke off, but the call may have had its effect.
 		return "the reply broke off: " + err.Error(), false
 	}
-	// The SDK marks its own refusals so, such as finding no identity or a token bound for plain HTTP.
+	// The SDK marks its own refusals as not retriable, such as when it finds no identity.
 	_, permanent = errors.AsType[nonRetriable](err)
 	if strings.HasPrefix(err.Error(), "DefaultAzureCredential") {
 		return "found no Entra identity: run `az login`, or give a connection string: " + err.Error(), permanent
@@ -92,7 +92,7 @@ func describe(err error) (text string, permanent bool) {
 	return err.Error(), permanent
 }
 
-func refusal(status int) bool {
+func isRefusal(status int) bool {
 	return status < http.StatusInternalServerError && status != http.StatusRequestTimeout && status != http.StatusTooManyRequests
 }
 
