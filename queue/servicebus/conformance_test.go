@@ -107,6 +107,16 @@ func (q patient) Receive(ctx context.Context, request queue.Request) ([]*queue.D
 	}
 }
 
+// Peek looks a few times, since a partitioned entity may show fewer jobs than there are.
+func (q patient) Peek(ctx context.Context, limit int) (messages []queue.Message, err error) {
+	for range 5 {
+		if messages, err = q.Queue.Peek(ctx, limit); err != nil || len(messages) == limit {
+			break
+		}
+	}
+	return messages, err
+}
+
 func (q patient) Settle(ctx context.Context, settlements []queue.Settlement) []error {
 	errs := q.Queue.Settle(ctx, settlements)
 	for i := range errs {

@@ -40,7 +40,8 @@ class Store {
     const partitionOf = (entry) => Math.floor(entry.number / PARTITION_SPAN);
     const heads = [];
     for (let [head] = this.all.from(number, 1); head; [head] = this.all.from((partitionOf(head) + 1) * PARTITION_SPAN, 1)) heads.push(head);
-    const head = heads[this.#peeks++ % heads.length];
+    if (heads.length > 1) this.#peeks++; // the partitions take turns
+    const head = heads[this.#peeks % heads.length];
     return head ? this.all.from(head.number, count).filter((entry) => partitionOf(entry) === partitionOf(head)) : [];
   }
 
