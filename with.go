@@ -43,6 +43,23 @@ func With(q queue.Queue, options *Options) *Queue {
 // Unwrap implements [queue.Wrapper].
 func (q *Queue) Unwrap() queue.Queue { return q.Queue }
 
+// Transact implements [queue.Transactor], if the queue inside does.
+func (q *Queue) Transact(ctx context.Context, change func(tx queue.Queue) error) error {
+	if t, ok := queue.TransactorOf(q.Queue); ok {
+		return t.Transact(ctx, change)
+	}
+	return queue.ErrUnsupported
+}
+
+// Driver implements [queue.Transactor], and is nil if the queue inside does not. By it
+// [queue.TransactorOf] tells q from a type that embeds q, whose own Send a transaction would go around.
+func (q *Queue) Driver() queue.Queue {
+	if _, ok := queue.TransactorOf(q.Queue); ok {
+		return q
+	}
+	return nil
+}
+
 // Payloads implements [payload.Holder].
 func (q *Queue) Payloads() *payload.Options { return q.options.Payloads }
 

@@ -142,3 +142,23 @@ func openWith(t *testing.T) queue.Queue {
 	require.True(t, ok)
 	return q
 }
+
+// counted embeds a queue with settings, and so has its Unwrap.
+type counted struct {
+	*millrace.Queue
+	sends int
+}
+
+func (q *counted) Send(ctx context.Context, messages []queue.Message) []queue.Sent {
+	q.sends += len(messages)
+	return q.Queue.Send(ctx, messages)
+}
+
+func TestAUniqueJobDoesNotGoAroundATypeThatEmbedsAQueueWithSettings(t *testing.T) {
+	q := &counted{Queue: millrace.With(memory.New(), nil)}
+	for _, outer := range []queue.Queue{q, millrace.With(q, nil)} {
+		_, _, err := producer.New(outer, nil).EnqueueUnique(t.Context(), producer.Unique{Key: fmt.Sprint(q.sends)}, HelloWho{})
+		require.NoError(t, err)
+	}
+	require.Equal(t, 2, q.sends)
+}
