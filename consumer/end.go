@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/millrace/millrace/internal/core/ending"
@@ -45,19 +46,16 @@ func (s *session) newPath(f *feed) *ending.Path {
 
 // beforeEnd tells the listeners that v is to end t's job. After an error the job does not end so.
 func (s *session) beforeEnd(t *task, v *verdict) error {
-	t.ending = nil
 	// Unique keys and stored payloads both show in the headers.
 	if v.status == "" || len(t.Headers) == 0 && len(t.followUps.list) == 0 && s.options.OnEnd == nil {
 		return nil
 	}
 	e := s.newEnding(t, v)
 	if v.status == queue.Succeeded && len(t.followUps.list) > 0 {
-		e.FollowUps = func(context.Context) error { return s.enqueueFollowUps(t) }
+		e.FollowUps = func(ctx context.Context) error { return s.enqueueFollowUps(ctx, t) }
 	}
-	err := s.guard(t.source, t.ID, func() error { return t.source.path.Before.Tell(s.callCtx, e) })
-	if e.Job = nil; err == nil { // the job's memory is given back with its slot
-		t.ending = e
-	}
+	err := s.guard(t.source, t.ID, func() error { return t.source.path.Before.Tell(s.endingCtx, e) })
+	e.Job, v.ending = nil, e // the job's memory is given back with its slot
 	return err
 }
 
@@ -67,7 +65,8 @@ func (s *session) newEnding(t *task, v *verdict) *ending.Ending {
 		e.Job = t.job
 		return e
 	}
-	if e.Info = t.describe(v.Cause.Job); v.status == queue.Expired && s.options.OnEnd != nil {
+	e.Info = t.describe(v.Cause.Job)
+	if v.status == queue.Expired && s.options.OnEnd != nil && t.LostLeases < fatalLosses { // decoding may be what kills the worker
 		_ = s.guard(t.source, t.ID, func() error { e.Info.Name = t.peekName(); return nil })
 	}
 	return e
@@ -114,10 +113,13 @@ func (s *session) tellLater(f *feed, endings int, tell func() error) {
 // onEnd calls [Options.OnEnd] until it succeeds, gives up or has failed for too long.
 func (s *session) onEnd(ctx context.Context, f *feed, e *ending.Ending) error {
 	log := f.log().With("id", e.ID, "job", e.Info.Name)
+	// The job has not run since it lost fatalLosses leases, so the rest were lost while it was ending.
+	if e.LostLeases >= 2*fatalLosses {
+		log.Error("the worker keeps dying as this job ends; it ends without OnEnd")
+		return nil
+	}
 	for tries := newAttempts(); ctx.Err() == nil; {
-		err := s.guard(f, e.ID, func() error {
-			return s.options.OnEnd(job.WithInfo(ctx, &e.Info), Ending{e.Info, f.Name, e.Status, e.Job, e.Class, e.Err})
-		})
+		err := s.callOnEnd(ctx, f, e)
 		if answer, ok := errors.AsType[*job.Answer](err); errors.Is(err, errPanic) || ok && answer.Kind == job.AnswerNoRetry {
 			log.Error("OnEnd failed for good; the job ends all the same", "error", redact.Error(err))
 			return nil
@@ -135,3 +137,19 @@ func (s *session) onEnd(ctx context.Context, f *feed, e *ending.Ending) error {
 	}
 	return job.Snooze(onEndWait)
 }
+
+// callOnEnd gives OnEnd a goroutine of its own, so that a runtime.Goexit, as in a test's t.Fatal,
+// counts as a panic and does not take the worker with it.
+func (s *session) callOnEnd(ctx context.Context, f *feed, e *ending.Ending) error {
+	err := errGoexit
+	var call sync.WaitGroup
+	call.Go(func() {
+		err = s.guard(f, e.ID, func() error {
+			return s.options.OnEnd(job.WithInfo(ctx, &e.Info), Ending{e.Info, f.Name, e.Status, e.Job, e.Class, e.Err})
+		})
+	})
+	call.Wait()
+	return err
+}
+
+var errGoexit = fmt.Errorf("%w: OnEnd ended its goroutine", errPanic)

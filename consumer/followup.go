@@ -122,7 +122,7 @@ func (s *session) followUpProducer(f *feed, q queue.Queue) *producer.Producer {
 		o.Middleware = append([]producer.Middleware{thaw}, o.Middleware...)
 	}
 	if q != nil {
-		o.Payloads, o.State = cmp.Or(payload.For(q, nil), o.Payloads, f.codec.Options), nil
+		o.Payloads, o.State = cmp.Or(payload.For(q, nil), o.Payloads, s.options.Payloads), nil
 		return producer.New(q, &o)
 	}
 	if o.Payloads = cmp.Or(o.Payloads, f.codec.Options); o.State == nil {
@@ -145,10 +145,10 @@ func (q ownConsumers) Send(ctx context.Context, messages []queue.Message) []queu
 }
 
 // enqueueFollowUps returns the error that the job is taken to have returned.
-func (s *session) enqueueFollowUps(t *task) error {
+func (s *session) enqueueFollowUps(ctx context.Context, t *task) error {
 	sent := false
 	for _, r := range t.followUps.list {
-		some, err := s.enqueueRun(t, &r)
+		some, err := s.enqueueRun(ctx, t, &r)
 		switch sent = sent || some; {
 		case queue.IsPermanent(err) && sent:
 			// Each retry would send those again.
@@ -163,10 +163,10 @@ func (s *session) enqueueFollowUps(t *task) error {
 	return nil
 }
 
-func (s *session) enqueueRun(t *task, r *followUpRun) (some bool, err error) {
+func (s *session) enqueueRun(until context.Context, t *task, r *followUpRun) (some bool, err error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.ctx))
 	defer cancel()
-	defer context.AfterFunc(s.callCtx, cancel)()
+	defer context.AfterFunc(until, cancel)()
 	p := t.source.producer
 	if r.Queue != nil {
 		p = s.followUpProducer(t.source, r.Queue)

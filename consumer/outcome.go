@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/behavior"
+	"github.com/millrace/millrace/internal/core/ending"
 	"github.com/millrace/millrace/internal/core/redact"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
@@ -32,10 +33,11 @@ const (
 // verdict is a settlement with what to report once it is made.
 type verdict struct {
 	queue.Settlement
-	result   Result       // None if the message was not dealt with, so that it counts against no quota
-	status   queue.Status // set if the job ends
-	err      error        // what went wrong
-	deferred bool         // a limit sent it back, and Drain must wait for it
+	result   Result         // None if the message was not dealt with, so that it counts against no quota
+	status   queue.Status   // set if the job ends
+	err      error          // what went wrong
+	ending   *ending.Ending // set if the job ends and a listener may want that
+	deferred bool           // a limit sent it back, and Drain must wait for it
 }
 
 // events are the endings that the statistics count.

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/internal/core/ending"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/strategy"
@@ -40,6 +39,8 @@ type session struct {
 	jobCtx         context.Context // the caller's values, without the cancellation
 	callCtx        context.Context // ends with the session
 	endCalls       context.CancelFunc
+	endingCtx      context.Context // ends when shutdown releases the jobs that are still running
+	cancelEndings  context.CancelFunc
 	receiveCtx     context.Context
 	cancelReceives context.CancelFunc
 	calls          sync.WaitGroup // goroutines that talk to a service
@@ -86,7 +87,6 @@ type task struct {
 	executing atomic.Bool // once set, info and started may be read by others
 	expanded  int64       // its share of Consumer.expanded
 	followUps followUps
-	ending    *ending.Ending // set if the job ends and a listener may want that
 
 	// These are guarded by the lock.
 	limit             *limit // the limit that admitted it
@@ -133,6 +133,7 @@ func (s *session) open(ctx context.Context) {
 	s.jobCtx = context.WithoutCancel(ctx)
 	s.callCtx, s.endCalls = context.WithCancel(s.jobCtx)
 	s.receiveCtx, s.cancelReceives = context.WithCancel(s.callCtx)
+	s.endingCtx, s.cancelEndings = context.WithCancel(s.callCtx)
 	s.held = map[*task]struct{}{}
 	s.parked = map[*limit][]*task{}
 	s.pool.run = s.work
@@ -212,6 +213,7 @@ func (s *session) interrupt() {
 	}
 	s.shutdown.clear()
 	s.shutdown.set(s, time.Now().Add(returnGrace), func() {
+		s.cancelEndings()
 		for t := range s.held {
 			if t.verdict.Action == 0 {
 				t.log().Warn("releasing a job that ignored its cancellation")

@@ -126,12 +126,12 @@ func (s *session) settled(t *task, ended []*ending.Ending) []*ending.Ending {
 		}
 	}
 	s.drop(t)
-	if t.ending != nil {
+	if e := t.verdict.ending; e != nil {
 		// SQS confirms a stale delete while another worker has the message. And a worker may have died
 		// between writing a retry or a dead letter and removing this message.
-		t.ending.Repeated = t.lost || !time.Now().Before(t.leaseEnd) || t.verdict.result != Succeeded && t.LostLeases+t.Uncounted > 0
-		if t.source.path.After.Want(t.ending) {
-			ended = append(ended, t.ending)
+		e.Repeated = t.lost || !time.Now().Before(t.leaseEnd) || t.verdict.result != Succeeded && t.LostLeases+t.Uncounted > 0
+		if t.source.path.After.Want(e) {
+			ended = append(ended, e)
 		}
 	}
 	return ended

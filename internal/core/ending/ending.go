@@ -63,10 +63,14 @@ func (ls Listeners) Want(e *Ending) bool {
 	return slices.ContainsFunc(ls, func(l Listener) bool { return l.Wants(e) })
 }
 
-// Tell gives each listener the endings that it wants, and stops at the first that fails.
+// Tell gives each listener the endings that it wants, and stops at the first that fails or when
+// ctx ends.
 func (ls Listeners) Tell(ctx context.Context, endings ...*Ending) error {
 	for _, l := range ls {
 		if wanted := slices.DeleteFunc(slices.Clone(endings), func(e *Ending) bool { return !l.Wants(e) }); len(wanted) > 0 {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
 			if err := l.Hear(ctx, wanted); err != nil {
 				return err
 			}
