@@ -90,6 +90,8 @@ type Options struct {
 	Logger *slog.Logger
 	// KeysFailed, if set, is told how each attempt to free unique keys went, in place of the log.
 	KeysFailed func(error)
+	// NoSweep leaves the expired unique keys to consumers, as a sweep reads every key.
+	NoSweep bool
 }
 
 // Path is the listeners of one queue.

@@ -30,6 +30,7 @@ type keys struct {
 	nowhere error // why there is no store
 	// byDriver reports that the driver frees each key itself, in the transaction that ends its job.
 	byDriver bool
+	noSweep  bool
 	log      *slog.Logger
 	report   func(error)
 
@@ -44,7 +45,7 @@ type keys struct {
 }
 
 func newKeys(ctx context.Context, q queue.Queue, o *Options) *keys {
-	k := &keys{log: o.Logger, report: o.KeysFailed}
+	k := &keys{log: o.Logger, report: o.KeysFailed, noSweep: o.NoSweep}
 	k.store, k.nowhere = state.For(q, o.State)
 	_, k.byDriver = queue.TransactorOf(q)
 	k.background, k.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -87,7 +88,7 @@ func (k *keys) hear(ctx context.Context, endings []*Ending) error {
 		k.unfreed = append(k.unfreed, &Ending{Message: &queue.Message{Headers: e.Headers}})
 	}
 	// Only unique jobs set off a sweep, so other queues pay nothing.
-	if time.Now().After(k.sweepAt) {
+	if !k.noSweep && time.Now().After(k.sweepAt) {
 		k.sweepAt = time.Now().Add(unique.SweepEvery)
 		k.work.Go(k.sweep)
 	}
