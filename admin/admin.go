@@ -166,7 +166,7 @@ const tidyWait = retry.Patience
 
 // newPath returns the path by which the jobs of one call end.
 func (c *Client) newPath(ctx context.Context) *ending.Path {
-	return ending.New(ctx, c.queue, ending.Options{Payloads: c.payloads, Logger: c.log()})
+	return ending.New(ctx, c.queue, ending.Options{Payloads: c.payloads, Logger: c.log(), NoSweep: true})
 }
 
 // mayShare reports whether a topic's other subscribers may have copies of the queue's messages.

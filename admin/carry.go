@@ -178,15 +178,14 @@ func (m *mover) settle(ctx context.Context, parcels []*parcel) error {
 // settleBatch removes the jobs that end, and puts the others back.
 func (m *mover) settleBatch(ctx context.Context, batch []*parcel) error {
 	var leaving, gone, buried []*ending.Ending
-	for _, p := range batch {
-		if p.status != "" {
+	held := make([]*queue.Delivery, len(batch))
+	for i, p := range batch {
+		if held[i] = p.Delivery; p.status != "" {
 			leaving = append(leaving, p.ending(p.status))
 		}
 	}
 	err := m.path.Before.Tell(ctx, leaving...)
-	for _, p := range batch {
-		m.leases.Drop(p.Delivery)
-	}
+	m.leases.Drop(held...)
 	if err != nil {
 		return err
 	}

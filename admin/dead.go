@@ -9,6 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/internal/core/ending"
+	"github.com/millrace/millrace/internal/core/unique"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -17,7 +18,7 @@ const maxNamed = 4 << 20
 
 // DeadOptions configures Redrive and PurgeDead. The zero value and nil are the defaults.
 type DeadOptions struct {
-	// Rate, unless zero, is the most letters a second.
+	// Rate, unless zero, is the most letters a second. Those that Confirm leaves do not count.
 	Rate float64
 	// Confirm, if set, is asked about each letter that matches, one at a time. False leaves the letter.
 	Confirm func(queue.DeadLetter) bool
@@ -61,10 +62,12 @@ func (c *Client) PurgeDead(ctx context.Context, filter queue.DeadFilter, options
 	var tidy []*ending.Ending
 	var beforeErr error
 	result.Letters, err = c.walkDead(ctx, filter, options, func(d queue.DeadLetter) queue.Fate {
-		if d.Class != queue.External { // a consumer freed its key when it died
-			dropKey(&d.Message)
+		m := d.Message // a copy, so that the letter's reason is not held until the walk ends
+		// A consumer freed the key when the job died, and a key with a window runs its course.
+		if ticket := m.Headers[unique.Header]; ticket != "" && (d.Class != queue.External || ticket == unique.Window) {
+			dropKey(&m)
 		}
-		e := &ending.Ending{Message: &d.Message, Status: queue.Deleted, Shared: c.mayShare()}
+		e := &ending.Ending{Message: &m, Status: queue.Deleted, Shared: c.mayShare()}
 		if beforeErr = path.Before.Tell(ctx, e); beforeErr != nil {
 			return queue.Stop
 		}
@@ -104,12 +107,16 @@ func (c *Client) walkDead(ctx context.Context, filter queue.DeadFilter, options 
 		if naming && d.Job == "" {
 			d.Job = c.Show(&d.Message, maxNamed).Job
 		}
-		switch {
-		case filter.Job != "" && filter.Job != d.Job:
+		if filter.Job != "" && filter.Job != d.Job {
 			return queue.Keep
-		case !pause(ctx, o.Stop, limiter.Reserve().Delay()):
+		}
+		now := time.Now()
+		turn := limiter.ReserveN(now, 1)
+		if !pause(ctx, o.Stop, turn.DelayFrom(now)) {
 			return queue.Stop
-		case o.Confirm != nil && !o.Confirm(d):
+		}
+		if o.Confirm != nil && !o.Confirm(d) {
+			turn.CancelAt(now)
 			return queue.Keep
 		}
 		return visit(d)

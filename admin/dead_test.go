@@ -3,6 +3,8 @@ package admin_test
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -100,6 +102,35 @@ func TestPurgeDeadFreesTheKeyOfALetterThatTheServiceMade(t *testing.T) {
 	_, err := admin.New(q).PurgeDead(t.Context(), all, nil)
 	require.NoError(t, err)
 	require.True(t, takeKey(t, q, key))
+}
+
+func TestPurgeDeadNeedsNoStateForAKeyWithAWindow(t *testing.T) {
+	driver := newCloud()
+	require.True(t, takeKey(t, storing(t, driver), producer.Unique{Key: "k", Window: time.Hour}))
+	deadLetter(t, driver, queue.Cause{Class: queue.External})
+	var log strings.Builder
+	a := admin.New(driver)
+	a.Logger = slog.New(slog.NewTextHandler(&log, nil))
+	result, err := a.PurgeDead(t.Context(), all, nil)
+	require.NoError(t, err)
+	require.Equal(t, 1, result.Letters)
+	require.Empty(t, log.String())
+}
+
+func TestLettersThatConfirmLeavesDoNotCountTowardsTheRate(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		q := memory.New()
+		for range 30 {
+			enqueue(t, q)
+			deadLetter(t, q, queue.Cause{})
+		}
+		asked, start := 0, time.Now()
+		everyTenth := func(queue.DeadLetter) bool { asked++; return asked%10 == 0 }
+		result, err := admin.New(q).Redrive(t.Context(), all, &admin.DeadOptions{Rate: 1, Confirm: everyTenth})
+		require.NoError(t, err)
+		require.Equal(t, 3, result.Letters)
+		require.Equal(t, 2*time.Second, time.Since(start))
+	})
 }
 
 func TestACustomCompressorNamesTheLettersThatTheServiceMade(t *testing.T) {

@@ -3,7 +3,9 @@ package admin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -79,6 +81,9 @@ func (c *Client) Move(ctx context.Context, to queue.Queue, options *MoveOptions)
 	if c.queue == nil {
 		return MoveResult{}, errAdminOnly
 	}
+	if sameDriver(c.queue, to) {
+		return MoveResult{}, errors.New("the two queues are the same one, so the move would never end")
+	}
 	if err := payload.For(to, nil).Check(); err != nil {
 		return MoveResult{}, err
 	}
@@ -99,6 +104,18 @@ func (c *Client) Move(ctx context.Context, to queue.Queue, options *MoveOptions)
 	m.loops.Go(func() error { return m.loop(ctx, m.Follow) })
 	err := m.loops.Wait()
 	return m.result, cmp.Or(err, m.settle(ctx, m.refused), m.refusal)
+}
+
+// sameDriver reports whether one value is inside both queues. It cannot tell that two values were
+// opened at one address.
+func sameDriver(a, b queue.Queue) bool {
+	if wrapper, ok := a.(queue.Wrapper); ok {
+		return sameDriver(wrapper.Unwrap(), b)
+	}
+	if wrapper, ok := b.(queue.Wrapper); ok {
+		return sameDriver(a, wrapper.Unwrap())
+	}
+	return reflect.ValueOf(a).Comparable() && a == b
 }
 
 // loop carries batches until the queue is empty or, with follow, until ctx ends. Only a receive that

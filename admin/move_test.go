@@ -3,6 +3,7 @@ package admin_test
 import (
 	"context"
 	"errors"
+	"iter"
 	"log/slog"
 	"strings"
 	"testing"
@@ -10,11 +11,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/admin"
 	"github.com/millrace/millrace/internal/bubble"
 	"github.com/millrace/millrace/producer"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/queue/memory"
+	"github.com/millrace/millrace/state"
 )
 
 // gated asks a function before each message is sent.
@@ -226,4 +229,40 @@ func TestAJobThatTheDriverDeadLettersInAMoveEnds(t *testing.T) {
 	require.ErrorIs(t, err, queue.ErrTooLarge)
 	require.True(t, takeKey(t, from, key))
 	require.True(t, stored(t, from, &messages[0]))
+}
+
+func TestMoveRefusesOneQueueGivenTwice(t *testing.T) {
+	q := filled(t, queue.Message{ID: "a"})
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+	defer cancel()
+	for _, to := range []queue.Queue{q, storing(t, q)} {
+		_, err := quiet(storing(t, q)).Move(ctx, to, nil)
+		require.ErrorContains(t, err, "the same one")
+	}
+	require.Equal(t, "a", ids(t, q))
+
+	// Comparing these with == would panic, as each holds a function.
+	pass := func(queue.Message) error { return nil }
+	result, err := quiet(gated{q, pass}).Move(ctx, gated{filled(t), pass}, nil)
+	require.NoError(t, err)
+	require.Equal(t, 1, result.Moved)
+}
+
+// neverListed is a state whose keys must not be listed.
+type neverListed struct {
+	state.Store
+	t *testing.T
+}
+
+func (u neverListed) Keys(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	u.t.Error("every key was listed")
+	return u.Store.Keys(ctx, prefix)
+}
+
+func TestFreeingAJobsKeyReadsNoOtherKey(t *testing.T) {
+	q, key := millrace.With(newCloud(), &millrace.Options{State: neverListed{memory.New().State(), t}}), producer.Unique{Key: "k"}
+	require.True(t, takeKey(t, q, key))
+	_, err := quiet(q).Move(t.Context(), filled(t), nil)
+	require.NoError(t, err)
+	require.True(t, takeKey(t, q, key))
 }
