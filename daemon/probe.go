@@ -4,6 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
 
 	"github.com/millrace/millrace/daemon/internal/backend"
 	"github.com/millrace/millrace/daemon/internal/config"
@@ -17,6 +21,8 @@ import (
 func (a *app) probeQueues(ctx context.Context) error {
 	steps, removal, release := onSignals(ctx)
 	defer release()
+	// Output that nobody reads any more must not end the program before it has removed the scratch queue.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGHUP)
 	failed := 0
 	for _, q := range a.config.Queues {
 		p := prober{app: a, scratch: q.Address.Scratch()}
@@ -82,7 +88,7 @@ func (p *prober) show(step probe.Step, err error) {
 		result = errInterrupted.Error()
 	case err != nil:
 		p.failed++
-		result = "failed: " + err.Error()
+		result = "failed: " + strings.ReplaceAll(err.Error(), "\n", "; ")
 		if needs := p.scratch.Needs(step); needs != "" && queue.IsPermanent(err) {
 			result += "; this step needs " + needs
 		}

@@ -54,17 +54,31 @@ func TestTheProbeSaysThatItMayNotCreateAQueue(t *testing.T) {
 	require.Regexp(t, `probe create: failed: .*; this step needs the Manage right.*\nprobe compare-and-swap: skipped, as there is no store yet\n`, string(out))
 }
 
-func TestTheProbeNamesAMissingPermissionAndGoesOn(t *testing.T) {
-	t.Parallel()
+// sqsDenying returns the environment of an SQS account that may do all but the action.
+func sqsDenying(t *testing.T, action string) []string {
 	endpoint := testserver.Intercept(t, testserver.SQS(t), func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		if !strings.Contains(r.Header.Get("X-Amz-Target"), "SendMessage") {
+		if !strings.Contains(r.Header.Get("X-Amz-Target"), action) {
 			server.ServeHTTP(w, r)
 			return
 		}
 		w.WriteHeader(http.StatusForbidden)
 		_, _ = io.WriteString(w, `{"__type":"AccessDeniedException","message":"Access to the resource is denied."}`)
 	})
-	env := []string{"AWS_ENDPOINT_URL=" + endpoint}
+	return []string{"AWS_ENDPOINT_URL=" + endpoint}
+}
+
+func TestTheProbeNamesThePermissionInEachStepThatLacksIt(t *testing.T) {
+	t.Parallel()
+	out, err := worker(t, t.TempDir(), sqsDenying(t, "ChangeMessageVisibility"), "check", "--probe", "--queue=sqs://"+newName()).CombinedOutput()
+	require.EqualError(t, err, "exit status 1", string(out))
+	for _, step := range []string{"renewal", "retry", "dead letter"} {
+		require.Regexp(t, "probe "+step+": failed: .*this step needs sqs:ChangeMessageVisibility", string(out))
+	}
+}
+
+func TestTheProbeNamesAMissingPermissionAndGoesOn(t *testing.T) {
+	t.Parallel()
+	env := sqsDenying(t, "SendMessage")
 	out, err := worker(t, t.TempDir(), env, "check", "--probe", "--queue=sqs://"+newName()+".fifo", "--store=file://.").CombinedOutput()
 	require.EqualError(t, err, "exit status 1", string(out))
 	require.Regexp(t, `-probe-\w{8}\.fifo\nprobe create: ok\nprobe send: failed: .*denied.*; this step needs sqs:SendMessage\n(probe .*: skipped\n){6}`+
@@ -87,6 +101,23 @@ func TestAnInterruptedProbeRemovesWhatItMade(t *testing.T) {
 	}
 	require.EqualError(t, cmd.Wait(), "exit status 1")
 	require.Equal(t, "probe remove: ok", last)
+	left, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	require.Empty(t, left)
+}
+
+func TestAProbeWhoseOutputIsClosedRemovesWhatItMade(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	cmd := worker(t, dir, nil, "check", "--probe")
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	for lines := bufio.NewScanner(stdout); lines.Text() != "probe send: ok"; {
+		require.True(t, lines.Scan())
+	}
+	require.NoError(t, stdout.Close())
+	require.NoError(t, cmd.Wait())
 	left, err := os.ReadDir(dir)
 	require.NoError(t, err)
 	require.Empty(t, left)
