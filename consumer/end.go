@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -81,20 +82,15 @@ func (s *session) endOrWait(t *task, v verdict) verdict {
 	return v
 }
 
-// afterEnd tells the listeners of the jobs that one call has settled.
-func (s *session) afterEnd(f *feed, endings []*ending.Ending) {
-	if len(endings) == 0 {
-		return
-	}
-	s.tellLater(f, len(endings), func() error { return f.path.After.Tell(s.callCtx, endings...) })
-}
-
 // deadLetteredByDriver ends t as a dead letter, which the driver made in place of releasing it.
 func (s *session) deadLetteredByDriver(t *task) {
 	v := &t.verdict
 	v.status, v.Cause, v.err, v.deferred = queue.Dead, *t.Buried, errors.New(t.Buried.Reason), false
 	t.log().Error("the queue dead-lettered a job that it could not let wait", "job", v.Cause.Job, "error", v.Cause.Reason)
-	s.tellLater(t.source, 1, func() error { return t.source.path.Before.Tell(s.callCtx, s.newEnding(t, v)) })
+	// The job cannot go back, so its key is freed first, whatever becomes of OnEnd.
+	listeners := slices.Clone(t.source.path.Before)
+	slices.Reverse(listeners)
+	s.tellLater(t.source, 1, func() error { return listeners.Tell(s.callCtx, s.newEnding(t, v)) })
 }
 
 // tellLater has listeners work in the background. The session waits for them, and fetches no more
@@ -128,7 +124,7 @@ func (s *session) onEnd(ctx context.Context, f *feed, e *ending.Ending) error {
 			return nil
 		}
 		if tries.exhausted() || !retry.Sleep(ctx, tries.NextBackOff()) {
-			log.Error("OnEnd keeps failing; the job will run again", "error", redact.Error(err))
+			log.Error("OnEnd keeps failing; the job goes back to the queue, unless that has dead-lettered it", "error", redact.Error(err))
 			if s.finite {
 				s.locked(func() { s.fail(fmt.Errorf("OnEnd: %w", err)) })
 			}

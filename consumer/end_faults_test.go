@@ -105,3 +105,20 @@ func TestAFollowUpOnAnotherQueueHasNoSettingOfItsParentsQueue(t *testing.T) {
 		require.Len(r, r.runs(), 2)
 	})
 }
+
+func TestADriversOwnDeadLetterFreesItsKeyThoughOnEndKeepsFailing(t *testing.T) {
+	withRig(t, func(r *rig) {
+		q, key := millrace.With(impatient{r.q}, storesAll(r)), producer.Unique{Key: "k"}
+		_, _, err := producer.New(q, nil).EnqueueUnique(r.Context(), key, Work{})
+		require.NoError(r, err)
+		r.returns(errBoom)
+		e := endings{answer: func() error { return errDown }}
+		stop := r.start(r.consumer(consumer.Options{OnEnd: e.onEnd}, consumer.Source{Queue: q}))
+		pass(5 * time.Minute)
+		stop()
+		require.NotEmpty(r, e.heard)
+		_, duplicate, err := producer.New(q, nil).EnqueueUnique(r.Context(), key, Work{})
+		require.NoError(r, err)
+		require.False(r, duplicate)
+	})
+}

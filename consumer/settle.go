@@ -84,7 +84,9 @@ func (s *session) settle(f *feed, tasks []*task) {
 				fault, again = err, append(again, t)
 			}
 		}
-		s.afterEnd(f, ended)
+		if len(ended) > 0 {
+			s.tellLater(f, len(ended), func() error { return f.path.After.Tell(s.callCtx, ended...) })
+		}
 		s.report(f, settleCall, fault)
 		if len(again) > 0 {
 			s.settleLater(f, again)
