@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -65,7 +65,7 @@ func (o *Options) compress(m *queue.Message, job []byte, limit int) (ok bool, er
 	}
 	m.Body = out.data
 	if o.Compressor != nil {
-		m.Headers = with(m.Headers, compressorHeader, o.Compressor.Name())
+		m.Headers = wire.WithHeader(m.Headers, compressorHeader, o.Compressor.Name())
 	}
 	switch {
 	case o.Form == Prefixed:
@@ -111,15 +111,8 @@ func (o *Options) deflate(out io.Writer, job []byte) (err error) {
 func asText(m *queue.Message, prefix string) {
 	m.Body = base64.StdEncoding.AppendEncode([]byte(prefix), m.Body)
 	if name := m.Headers[compressorHeader]; name != "" {
-		m.Headers = with(m.Headers, compressorHeader, name+base64Suffix)
+		m.Headers = wire.WithHeader(m.Headers, compressorHeader, name+base64Suffix)
 	}
-}
-
-func with(headers map[string]string, name, value string) map[string]string {
-	changed := make(map[string]string, len(headers)+1)
-	maps.Copy(changed, headers)
-	changed[name] = value
-	return changed
 }
 
 // capped is a buffer that refuses to pass a limit.
@@ -160,13 +153,9 @@ func (o *Options) inflate(out io.Writer, header string, body []byte, maxBytes in
 	}
 	switch {
 	case size > int64(maxBytes):
-		return 0, tooLarge(maxBytes)
+		return 0, wire.TooLarge(maxBytes)
 	case err != nil:
 		return 0, fmt.Errorf("the message's %s data is damaged or cut short: %w", o.Compressor.Name(), err)
 	}
 	return int(size), nil
-}
-
-func tooLarge(maxBytes int) error {
-	return fmt.Errorf("the job is over the limit of %d bytes: send less, or raise the consumer's limit", maxBytes)
 }

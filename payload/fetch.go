@@ -25,7 +25,7 @@ func (p pointer) String() string {
 
 // fetch returns the bytes that p points to. Its errors wrap ErrBad or ErrUnavailable.
 func (o *Options) fetch(ctx context.Context, p pointer, budget Budget) (data []byte, err error) {
-	err = briefly(ctx, func() (err error) {
+	err = retryBriefly(ctx, func() (err error) {
 		data, err = o.download(ctx, p, &budget)
 		return err
 	})
@@ -69,7 +69,7 @@ func (o *Options) download(parent context.Context, p pointer, budget *Budget) (d
 		limit += limit/2 + 1024 // base64 of what would not compress is longer than the job
 	}
 	if size > int64(limit) {
-		return nil, fmt.Errorf("%w: %s is %d bytes: %w", ErrBad, p, size, tooLarge(budget.MaxBytes))
+		return nil, fmt.Errorf("%w: %s is %d bytes: %w", ErrBad, p, size, wire.TooLarge(budget.MaxBytes))
 	}
 	if size >= 0 {
 		limit = int(size)
@@ -87,7 +87,7 @@ func (o *Options) download(parent context.Context, p pointer, budget *Budget) (d
 		data = make([]byte, size)
 		_, err = io.ReadFull(in, data)
 	} else if data, err = io.ReadAll(io.LimitReader(in, int64(limit)+1)); len(data) > limit {
-		err = fmt.Errorf("%w: %s: %w", ErrBad, p, tooLarge(budget.MaxBytes))
+		err = fmt.Errorf("%w: %s: %w", ErrBad, p, wire.TooLarge(budget.MaxBytes))
 	}
 	return data, err
 }
@@ -101,13 +101,13 @@ func (o *Options) open(ctx context.Context, p pointer) (body io.ReadCloser, size
 		return nil, 0, errNoStore
 	}
 	if o.Store == nil || p.Key == "" {
-		return o.follow(ctx, p.link)
+		return o.openLink(ctx, p.link)
 	}
 	if err = o.checkPlace(p); err == nil {
 		body, size, err = o.Store.Get(ctx, p.Key)
 	}
 	if (errors.Is(err, ErrBad) || errors.Is(err, ErrNotFound)) && o.allows(p.link) {
-		return o.follow(ctx, p.link)
+		return o.openLink(ctx, p.link)
 	}
 	return body, size, err
 }

@@ -64,8 +64,8 @@ func (o *Options) allows(link string) bool {
 	return err == nil && originOf(u) != "" && slices.ContainsFunc(o.LinkHosts, func(entry string) bool { return origin(entry) == originOf(u) })
 }
 
-// follow opens a signed link. Its errors name only the host.
-func (o *Options) follow(ctx context.Context, link string) (io.ReadCloser, int64, error) {
+// openLink opens a signed link. Its errors name only the host.
+func (o *Options) openLink(ctx context.Context, link string) (io.ReadCloser, int64, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, link, nil)
 	if err != nil || originOf(request.URL) == "" {
 		return nil, 0, fmt.Errorf("%w: its link is not an HTTP address", ErrBad)

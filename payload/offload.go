@@ -54,7 +54,7 @@ func (o *Options) offload(ctx context.Context, m *queue.Message) (err error) {
 			return err
 		}
 	}
-	o.point(m, p)
+	o.setPointer(m, p)
 	return nil
 }
 
@@ -79,7 +79,7 @@ func (o *Options) put(ctx context.Context, m *queue.Message) (key string, err er
 		if !errors.Is(err, ErrExists) && (metadata.RandomKey || !errors.Is(err, queue.ErrUnsupported)) {
 			return err
 		}
-		// Under a random key lies an earlier attempt of ours, which may not be whole.
+		// A random key can only be taken by our own earlier attempt, which may be incomplete.
 		if !metadata.RandomKey || o.Store.Delete(ctx, key) != nil {
 			key, metadata.RandomKey = fresh(), true
 		}
@@ -118,5 +118,5 @@ func (o *Options) Delete(ctx context.Context, m *queue.Message) error {
 func (o *Options) remove(ctx context.Context, key string) error {
 	ctx, cancel := context.WithTimeout(ctx, retry.CallTimeout)
 	defer cancel()
-	return briefly(ctx, func() error { return o.Store.Delete(ctx, key) })
+	return retryBriefly(ctx, func() error { return o.Store.Delete(ctx, key) })
 }

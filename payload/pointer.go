@@ -53,7 +53,7 @@ func (o *Options) pointerOf(m *queue.Message) (p pointer, ok bool) {
 }
 
 // jobPointerOf is pointerOf for a message that should hold a job. The plugin's OverrideBody sends
-// a placeholder beside the key, which is known by being no job.
+// a placeholder beside the key, so a small body that is not a job counts as one.
 func (o *Options) jobPointerOf(m *queue.Message) (p pointer, ok bool) {
 	if p, ok = o.pointerOf(m); ok {
 		return p, true
@@ -81,8 +81,8 @@ func parseS3Pointer(body []byte) (pointer, bool) {
 	return p, err == nil && p.Bucket != "" && p.Key != ""
 }
 
-// point replaces m's body with p.
-func (o *Options) point(m *queue.Message, p pointer) {
+// setPointer replaces m's body with p.
+func (o *Options) setPointer(m *queue.Message, p pointer) {
 	headers := map[string]string{checksumHeader: p.checksum}
 	maps.Copy(headers, without(m.Headers, o.pointerHeaders()...))
 	if p.link != "" {

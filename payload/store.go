@@ -89,8 +89,8 @@ func transferTime(size int) time.Duration {
 	return retry.CallTimeout + time.Duration(size/slowestRate)*time.Second
 }
 
-// briefly rides out a dropped connection, but not an outage: its callers hold a worker.
-func briefly(ctx context.Context, call func() error) error {
+// retryBriefly makes up to three attempts. It does not wait out an outage, as its callers occupy a worker.
+func retryBriefly(ctx context.Context, call func() error) error {
 	return backoff.Retry(func() error {
 		err := call()
 		if queue.IsPermanent(err) {

@@ -6,11 +6,12 @@ import (
 	"sync/atomic"
 
 	"github.com/millrace/millrace/internal/core/unique"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"
 )
 
-// errDuplicate is a refusal for as long as it takes to discard the job's payload.
+// errDuplicate marks a duplicate as refused, so that its payload is deleted. Callers never see it.
 var errDuplicate = queue.Permanent(errors.New("the unique key is held"))
 
 // commit is a unique job on its way to a queue that stores the key and the job together. While it
@@ -56,7 +57,7 @@ func (p *Producer) commitOf(m *queue.Message) *commit {
 
 func (c *commit) send(ctx context.Context, m queue.Message) Result {
 	c.arrived.Store(true)
-	m.Headers = withHeader(m.Headers, unique.Header, c.key.Ticket())
+	m.Headers = wire.WithHeader(m.Headers, unique.Header, c.key.Ticket())
 	id, duplicate, err := c.key.Commit(ctx, c.queue, m)
 	if c.duplicate.Store(duplicate); duplicate {
 		err = errDuplicate

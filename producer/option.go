@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/millrace/millrace/internal/core/envelope"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 )
@@ -84,7 +85,7 @@ func Header(name, value string) Option {
 		if value == "" || !utf8.ValidString(value) {
 			return fmt.Errorf("the value of header %q must be UTF-8 and not empty", name)
 		}
-		s.message.Headers = withHeader(s.message.Headers, name, value)
+		s.message.Headers = wire.WithHeader(s.message.Headers, name, value)
 		return checkKey("header name", name)
 	}
 }

@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/core/claim"
 	"github.com/millrace/millrace/internal/core/unique"
+	"github.com/millrace/millrace/internal/core/wire"
 	"github.com/millrace/millrace/job"
 	"github.com/millrace/millrace/queue"
 	"github.com/millrace/millrace/state"
@@ -78,16 +78,9 @@ func (p *Producer) nameOf(ctx context.Context, store state.Store) (string, error
 // reserved is [Header] for one of Millrace's own.
 func reserved(name, value string) Option {
 	return func(s *settings) error {
-		s.message.Headers = withHeader(s.message.Headers, name, value)
+		s.message.Headers = wire.WithHeader(s.message.Headers, name, value)
 		return nil
 	}
-}
-
-func withHeader(headers map[string]string, name, value string) map[string]string {
-	with := make(map[string]string, len(headers)+1)
-	maps.Copy(with, headers)
-	with[name] = value
-	return with
 }
 
 func (u Unique) hold(options []Option) (unique.Hold, error) {

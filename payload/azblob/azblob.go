@@ -170,7 +170,7 @@ func (s *Store) Get(ctx context.Context, key string) (io.ReadCloser, int64, erro
 		return err
 	})
 	switch {
-	case gone(err):
+	case notFound(err):
 		return nil, 0, payload.ErrNotFound
 	case err != nil:
 		return nil, 0, err
@@ -187,13 +187,13 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 		_, err := c.NewBlobClient(key).Delete(ctx, &blob.DeleteOptions{DeleteSnapshots: new(blob.DeleteSnapshotsOptionTypeInclude)})
 		return err
 	})
-	if gone(err) {
+	if notFound(err) {
 		return nil
 	}
 	return err
 }
 
-func gone(err error) bool {
+func notFound(err error) bool {
 	return bloberror.HasCode(err, bloberror.BlobNotFound, bloberror.ContainerNotFound)
 }
 

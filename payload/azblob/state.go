@@ -45,7 +45,7 @@ func (b stateBlobs) Get(ctx context.Context, key string) (entry state.Entry, err
 		}
 		return nil
 	})
-	if gone(err) {
+	if notFound(err) {
 		err = nil
 	}
 	return entry, err
@@ -75,7 +75,7 @@ func (b stateBlobs) Swap(ctx context.Context, key, version string, value []byte)
 		}
 		return err
 	})
-	if gone(err) || bloberror.HasCode(err, bloberror.ConditionNotMet, bloberror.BlobAlreadyExists) {
+	if notFound(err) || bloberror.HasCode(err, bloberror.ConditionNotMet, bloberror.BlobAlreadyExists) {
 		err = state.ErrConflict
 	}
 	return next, err
@@ -102,7 +102,7 @@ func (b stateBlobs) Keys(ctx context.Context, prefix string) iter.Seq2[string, e
 				})
 			})
 			if err != nil {
-				if !gone(err) {
+				if !notFound(err) {
 					yield("", err)
 				}
 				return

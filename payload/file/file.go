@@ -167,15 +167,15 @@ func (s *Store) size(root *os.Root, key string) (int64, error) {
 	switch {
 	case err == nil && info.Mode().IsRegular():
 		return info.Size(), nil
-	case err == nil, errors.Is(err, fs.ErrNotExist), impossible(err):
+	case err == nil, errors.Is(err, fs.ErrNotExist), invalidName(err):
 		return 0, payload.ErrNotFound
 	}
 	return 0, s.describe(err)
 }
 
-// impossible reports that no file can have the name. [os.Root] refuses a symbolic link that leads
+// invalidName reports that no file can have the name. [os.Root] refuses a symbolic link that leads
 // outside with an error of its own, which is no system's.
-func impossible(err error) bool {
+func invalidName(err error) bool {
 	errno, ok := errors.AsType[syscall.Errno](err)
 	return !ok || errno == syscall.ENOTDIR || errno == syscall.ENAMETOOLONG || errno == syscall.ELOOP
 }
@@ -185,7 +185,7 @@ func (s *Store) describe(err error) error {
 		return nil
 	}
 	described := fmt.Errorf("payload directory %s: %w", s.dir, err)
-	if impossible(err) || errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrExist) || errors.Is(err, syscall.EROFS) {
+	if invalidName(err) || errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrExist) || errors.Is(err, syscall.EROFS) {
 		return queue.Permanent(described)
 	}
 	return described

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// Keys share so many locks, because a lock's file can never safely be deleted.
+	// Keys share a fixed number of locks, because a lock's file can never safely be deleted.
 	stateLocks = 256
 	lockPoll   = 2 * time.Millisecond
 	listBatch  = 1000

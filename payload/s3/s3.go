@@ -124,7 +124,7 @@ func (s *Store) Get(ctx context.Context, key string) (io.ReadCloser, int64, erro
 	}
 	object, err := s.client.GetObject(ctx, &sdk.GetObjectInput{Bucket: &s.bucket, Key: &key})
 	switch {
-	case gone(err):
+	case notFound(err):
 		return nil, 0, payload.ErrNotFound
 	case err != nil:
 		return nil, 0, s.describe(err)
@@ -138,13 +138,13 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 		return err
 	}
 	_, err := s.client.DeleteObject(ctx, &sdk.DeleteObjectInput{Bucket: &s.bucket, Key: &key})
-	if gone(err) {
+	if notFound(err) {
 		return nil
 	}
 	return s.describe(err)
 }
 
-func gone(err error) bool {
+func notFound(err error) bool {
 	code := amazon.Code(err)
 	return code == "NoSuchKey" || code == "NoSuchBucket"
 }

@@ -26,7 +26,7 @@ type stateObjects struct{ store *Store }
 
 func (o stateObjects) Get(ctx context.Context, key string) (state.Entry, error) {
 	object, err := o.store.client.GetObject(ctx, &sdk.GetObjectInput{Bucket: &o.store.bucket, Key: &key})
-	if gone(err) {
+	if notFound(err) {
 		return state.Entry{}, nil
 	}
 	if err != nil {
@@ -85,7 +85,7 @@ func (o stateObjects) Keys(ctx context.Context, prefix string) iter.Seq2[string,
 				return o.store.describe(err)
 			})
 			if err != nil {
-				if !gone(err) {
+				if !notFound(err) {
 					yield("", err)
 				}
 				return

@@ -118,7 +118,7 @@ func (q *Queue) remove(db conn, query string, args ...any) (last int64, err erro
 		err = q.freeKey(db, tickets[i])
 	}
 	if err == nil {
-		_, err = q.dropFresh(db, ids.String(), "", 0)
+		_, err = q.deleteFresh(db, ids.String(), "", 0)
 	}
 	if err == nil {
 		_, err = db.exec(`DELETE FROM millrace_jobs WHERE id IN (SELECT value FROM json_each(?))`, ids.String())
@@ -126,13 +126,13 @@ func (q *Queue) remove(db conn, query string, args ...any) (last int64, err erro
 	if err != nil {
 		return 0, err
 	}
-	return last, q.tidy(db, ids, groups)
+	return last, q.afterDelete(db, ids, groups)
 }
 
-// tidy removes the parts of deleted rows, and sees that each of the groups has a head.
-func (q *Queue) tidy(db conn, deleted numbers, groups map[string]bool) error {
+// afterDelete removes the parts of deleted rows, and sees that each of the groups has a head.
+func (q *Queue) afterDelete(db conn, deleted numbers, groups map[string]bool) error {
 	for group := range groups {
-		if err := q.promote(db, group, time.Now().UnixMicro()); err != nil {
+		if err := q.startNextOfGroup(db, group, time.Now().UnixMicro()); err != nil {
 			return err
 		}
 	}

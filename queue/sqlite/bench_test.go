@@ -2,6 +2,7 @@ package sqlite_test
 
 import (
 	"context"
+	"crypto/rand"
 	"slices"
 	"sync"
 	"testing"
@@ -68,5 +69,18 @@ func BenchmarkDrain(b *testing.B) {
 			require.NoError(b, c.Drain(b.Context()))
 			require.EqualValues(b, b.N, c.Stats().Snapshot().Jobs["Noop"].Succeeded)
 		})
+	}
+}
+
+// BenchmarkBulkWithIDs is BenchmarkBulk with a random ID for each job.
+func BenchmarkBulkWithIDs(b *testing.B) {
+	p, jobs := producer.New(open(b, tempPath(b), nil), nil), make([]job.Job, b.N)
+	for i := range jobs {
+		jobs[i] = producer.WithOptions(Noop{123456, "profile"}, producer.ID(rand.Text()))
+	}
+	b.ResetTimer()
+	for some := range slices.Chunk(jobs, 10000) {
+		_, err := p.EnqueueAll(b.Context(), some)
+		require.NoError(b, err)
 	}
 }

@@ -23,7 +23,7 @@ func (q *Queue) Check(ctx context.Context) (warnings []string, err error) {
 	return warnings, q.write(ctx, takeWriteLock)
 }
 
-// takeWriteLock needs all that a write needs, and changes no row.
+// takeWriteLock changes no row, but fails wherever a real write would be refused.
 func takeWriteLock(db conn) error {
 	_, err := db.exec(`UPDATE millrace_schema SET version = version WHERE 0`)
 	return err

@@ -9,7 +9,7 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
-// applyEvery is how long a walk that visit is pacing holds on to its decisions.
+// applyEvery is the longest that a walk collects a slow visitor's decisions before it carries them out.
 const applyEvery = 50 * time.Millisecond
 
 // WalkDead implements [queue.Admin]. It goes from the oldest job to the newest.
@@ -63,8 +63,8 @@ WHERE d.job_id IS NULL AND CAST(d.id AS TEXT) = j.value)`, string(ids), string(i
 	return where, args
 }
 
-// deadPage leaves out what has died since the walk began. A time that is still to come means that
-// the clock has gone back, and hides nothing.
+// deadPage leaves out what has died since the walk began. It includes letters whose time of
+// death is in the future, as that only means that the clock has gone back.
 func (q *Queue) deadPage(ctx context.Context, filter *queue.DeadFilter, began, after int64, limit int) (page []queue.DeadLetter, err error) {
 	where, args := q.deadWhere(filter)
 	// Only these indexes give rows in ID order; with another, each page would sort all that match.
@@ -83,22 +83,22 @@ func (q *Queue) deadPage(ctx context.Context, filter *queue.DeadFilter, began, a
 // deadWalk collects a walk's decisions, to carry them out many at a time.
 type deadWalk struct {
 	*Queue
-	revive, discard numbers
-	groups          map[string]bool
-	count           int
+	redrive, discard numbers
+	groups           map[string]bool
+	count            int
 }
 
 func (w *deadWalk) note(m *queue.Message, fate queue.Fate) {
 	switch fate {
 	case queue.Revive:
-		w.revive, w.groups[m.Group] = w.revive.add(rowID(m)), true
+		w.redrive, w.groups[m.Group] = w.redrive.add(rowID(m)), true
 	case queue.Discard:
 		w.discard = w.discard.add(rowID(m))
 	}
 }
 
 const (
-	reviveDead = `
+	redriveDead = `
 INSERT INTO millrace_jobs (id, queue, visible_at, job_id, group_key, meta, body)
 SELECT id, queue, iif(group_key IS NULL, ?2, ?3), job_id, group_key,
        nullif(json_remove(meta, '$.failures', '$.bounces', '$.expires'), '{}'), body
@@ -108,23 +108,23 @@ FROM millrace_dead WHERE id IN (SELECT value FROM json_each(?1))`
 )
 
 func (w *deadWalk) apply(ctx context.Context) error {
-	if len(w.revive)+len(w.discard) == 0 {
+	if len(w.redrive)+len(w.discard) == 0 {
 		return ctx.Err()
 	}
 	defer w.arrived.Fire()
 	count := 0
 	err := w.write(ctx, func(db conn) (err error) {
-		if _, err := db.exec(reviveDead, w.revive.String(), time.Now().UnixMicro(), blocked); err != nil {
+		if _, err := db.exec(redriveDead, w.redrive.String(), time.Now().UnixMicro(), blocked); err != nil {
 			return err
 		}
-		if count, err = db.exec(deleteDead, slices.Concat(w.revive, w.discard).String()); err != nil {
+		if count, err = db.exec(deleteDead, slices.Concat(w.redrive, w.discard).String()); err != nil {
 			return err
 		}
-		return w.tidy(db, w.discard, w.groups)
+		return w.afterDelete(db, w.discard, w.groups)
 	})
 	if err == nil {
 		w.count += count
-		w.revive, w.discard = nil, nil
+		w.redrive, w.discard = nil, nil
 		clear(w.groups)
 	}
 	return err

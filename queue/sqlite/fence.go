@@ -9,8 +9,8 @@ import (
 	"github.com/millrace/millrace/queue"
 )
 
-// A later lease of a job ends later, so the end of a lease is its fence: a worker whose job has gone
-// to another changes nothing.
+// fence limits a statement to rows that still have the caller's lease, so that a worker whose job has
+// gone to another changes nothing. A lease is known by its end, as each later one ends later.
 const fence = ` AND lease = 1 AND visible_at = ?2`
 
 // errSomeLost rolls back a statement that missed some of its rows, as its count cannot say which.

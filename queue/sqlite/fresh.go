@@ -30,7 +30,7 @@ const (
 UPDATE millrace_fresh SET visible_at = ?3, lease = 1, lost = lost + lease WHERE slot BETWEEN ?1 + ?4 AND ?1 + ?5` + available
 )
 
-// firstSlot is zero, where no rows are, for a queue that has no slots.
+// firstSlot returns the start of the queue's slots. For a queue that has none it is zero, an unused range.
 func (q *Queue) firstSlot() int64 {
 	if q.id > maxFreshQueue {
 		return 0
@@ -46,8 +46,8 @@ func (q *Queue) freshJobID() string {
 	return `job_id`
 }
 
-// dropFresh deletes the rows that meet a condition, and keeps the queue's count of them true.
-func (q *Queue) dropFresh(db conn, ids, condition string, until int64) (int, error) {
+// deleteFresh deletes the rows that meet a condition, and keeps the queue's count of them true.
+func (q *Queue) deleteFresh(db conn, ids, condition string, until int64) (int, error) {
 	n, err := db.exec(`DELETE`+freshWithIDs+condition, q.firstSlot(), until, ids)
 	if n > 0 {
 		_, err = db.exec(`UPDATE millrace_queues SET fresh = fresh - ?2 WHERE id = ?1`, q.id, n)
@@ -55,9 +55,9 @@ func (q *Queue) dropFresh(db conn, ids, condition string, until int64) (int, err
 	return n, err
 }
 
-// age moves the deliveries that are in millrace_fresh to millrace_jobs, with their leases. One that
-// has lost its lease stays, and the caller's next statement finds that out.
-func (q *Queue) age(db conn, deliveries []*queue.Delivery, now time.Time) error {
+// moveToJobs moves the deliveries that are in millrace_fresh to millrace_jobs, with their leases. One
+// that has lost its lease stays, and the caller's next statement finds that out.
+func (q *Queue) moveToJobs(db conn, deliveries []*queue.Delivery, now time.Time) error {
 	fresh := make([]*queue.Delivery, 0, len(deliveries))
 	for _, d := range deliveries {
 		if leaseOf(d).fresh {
@@ -70,7 +70,7 @@ func (q *Queue) age(db conn, deliveries []*queue.Delivery, now time.Time) error 
 INSERT INTO millrace_jobs (id, queue, visible_at, lease, lost, meta, body, job_id)
 SELECT slot - ?1, ?4, visible_at, lease, lost, meta, body, `+q.freshJobID()+freshWithIDs+fence, q.firstSlot(), until, ids, q.id)
 		if err == nil {
-			_, err = q.dropFresh(db, ids, fence, until)
+			_, err = q.deleteFresh(db, ids, fence, until)
 		}
 		if err != nil {
 			return err

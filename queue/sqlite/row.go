@@ -17,7 +17,7 @@ const (
 	partBytes   = 256 << 10
 )
 
-// meta is what few jobs have. It shares one column because each column read costs every job.
+// meta holds the fields that few jobs have. They share a column, as every column slows every read.
 type meta struct {
 	Failures int               `json:"failures,omitempty"`
 	Bounces  int               `json:"bounces,omitempty"`
@@ -143,7 +143,7 @@ func writeParts(db conn, id int64, body []byte) error {
 	return nil
 }
 
-// deleteParts spares the parts of a row that still exists, as after a lost lease.
+// deleteParts deletes the jobs' large bodies, except where a row still exists, as after a lost lease.
 func (q *Queue) deleteParts(db conn, ids numbers) error {
 	if len(ids) == 0 {
 		return nil

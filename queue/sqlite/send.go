@@ -125,7 +125,8 @@ func (q *Queue) isFresh(r *run, now int64) bool {
 	return r.notBefore <= now && r.group == "" && q.firstSlot() != 0 && (!r.named || q.file.version > 1)
 }
 
-// reserve counts the runs in, and returns the first of their IDs: the time, unless that is taken.
+// reserve adds the runs to the queue's count and returns the first of their IDs. That is the time,
+// unless a job already has so high an ID.
 func (q *Queue) reserve(db conn, runs []run, now int64) (base int64, err error) {
 	var count, fresh int64
 	for i := range runs {
@@ -168,11 +169,11 @@ func (q *Queue) insert(db conn, r *run, base, now int64) error {
 	if err != nil {
 		return err
 	}
-	return q.promote(db, r.group, now)
+	return q.startNextOfGroup(db, r.group, now)
 }
 
-// promote makes a group's oldest job due, unless the group has a head already.
-func (q *Queue) promote(db conn, group string, now int64) error {
+// startNextOfGroup makes a group's oldest job due, unless the group has a head already.
+func (q *Queue) startNextOfGroup(db conn, group string, now int64) error {
 	if group == "" {
 		return nil
 	}

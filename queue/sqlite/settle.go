@@ -23,7 +23,7 @@ func (q *Queue) Extend(ctx context.Context, deliveries []*queue.Delivery) []erro
 	var now time.Time
 	errs := q.writeFenced(ctx, len(deliveries), func(db conn, f *fencing) error {
 		now = f.now
-		if err := q.age(db, deliveries, now); err != nil {
+		if err := q.moveToJobs(db, deliveries, now); err != nil {
 			return err
 		}
 		return f.apply(deliveries, func(ids string, l *leased) (int, error) {
@@ -63,19 +63,19 @@ func (q *Queue) settle(db conn, f *fencing, settlements []queue.Settlement) erro
 	}
 	err := f.apply(acked, func(ids string, l *leased) (int, error) {
 		if l.fresh {
-			return q.dropFresh(db, ids, fence, l.until)
+			return q.deleteFresh(db, ids, fence, l.until)
 		}
 		return db.exec(deleteLeased, ids, l.until)
 	})
 	if err == nil {
-		err = q.age(db, others, now)
+		err = q.moveToJobs(db, others, now)
 	}
 	var parts numbers
 	for i := 0; i < len(settlements) && err == nil; i++ {
 		s := &settlements[i]
 		if s.Action != queue.Ack {
 			var n int
-			if n, err = keep(db, s, now); n == 0 {
+			if n, err = releaseOrDeadLetter(db, s, now); n == 0 {
 				errs[i] = queue.ErrLeaseLost
 			}
 		} else if inParts(&s.Delivery.Message) {
@@ -85,7 +85,7 @@ func (q *Queue) settle(db conn, f *fencing, settlements []queue.Settlement) erro
 			err = q.freeKey(db, s.Delivery.Headers[unique.Header])
 		}
 		if err == nil {
-			err = q.promote(db, s.Delivery.Group, now.UnixMicro())
+			err = q.startNextOfGroup(db, s.Delivery.Group, now.UnixMicro())
 		}
 	}
 	if err != nil {
@@ -94,8 +94,8 @@ func (q *Queue) settle(db conn, f *fencing, settlements []queue.Settlement) erro
 	return q.deleteParts(db, parts)
 }
 
-// keep releases or buries a job in millrace_jobs, and returns how many rows that changed.
-func keep(db conn, s *queue.Settlement, now time.Time) (int, error) {
+// releaseOrDeadLetter settles a job in millrace_jobs, and returns how many rows that changed.
+func releaseOrDeadLetter(db conn, s *queue.Settlement, now time.Time) (int, error) {
 	l, meta := leaseOf(s.Delivery), metaOf(&s.Delivery.Message, s.History)
 	if s.Action != queue.Bury {
 		return db.exec(releaseJob, l.id, l.until, now.Add(s.Delay).UnixMicro(), s.History.LostLeases, meta)

@@ -31,7 +31,7 @@ type stateTable struct {
 	read, write func(context.Context, func(conn) error) error
 }
 
-// Get goes through the writer, whose cache is warm: each commit empties the readers'.
+// Get reads through the writer, because every commit empties the readers' page caches.
 func (s stateTable) Get(ctx context.Context, key string) (entry state.Entry, err error) {
 	err = s.write(ctx, func(db conn) error {
 		entry.Value = nil
@@ -42,7 +42,7 @@ func (s stateTable) Get(ctx context.Context, key string) (entry state.Entry, err
 }
 
 func (s stateTable) Swap(ctx context.Context, key, version string, value []byte) (string, error) {
-	// A conflict is no error of the operation, which would make the others in its commit run again.
+	// The operation does not fail on a conflict, since that would make the others in its commit run again.
 	var matched int
 	err := s.write(ctx, func(db conn) (err error) {
 		switch {

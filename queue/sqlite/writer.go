@@ -43,8 +43,8 @@ type operation struct {
 }
 
 func startWriter(ctx context.Context, place *place, noSync bool) (*writer, error) {
-	// As in every distribution's SQLite: the file's timestamps need not reach the disk. Where there
-	// is no such call the error says so, and commits use the system's own.
+	// Commits use fdatasync, since the file's timestamps need not reach the disk. An error only means
+	// that the system lacks that call, and commits then use its ordinary sync.
 	_, _ = driver.Fdatasync(true)
 	synchronous := "synchronous(FULL)"
 	if noSync {
@@ -82,8 +82,8 @@ func (w *writer) configure(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// The read opens the log. From here begin does the waiting: SQLite's own backs off to 100 ms and
-	// starves behind a busy peer.
+	// The read opens the log. From here on, begin waits for the lock itself, because SQLite's
+	// busy_timeout backs off to 100 ms and would never get a turn beside a busy process.
 	if _, err = w.db.conn.ExecContext(ctx, `SELECT count(*) FROM sqlite_schema; PRAGMA busy_timeout = 0`); err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (w *writer) configure(ctx context.Context) error {
 }
 
 // do returns when run has been committed. Once run has started, ctx no longer ends the wait, so
-// that the answer is always true.
+// that an error always means that nothing was stored.
 func (w *writer) do(ctx context.Context, run func(conn) error, queued func()) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -104,7 +104,7 @@ func (w *writer) do(ctx context.Context, run func(conn) error, queued func()) er
 	}
 	w.waiting = append(w.waiting, op)
 	w.mu.Unlock()
-	w.rouse()
+	w.wakeLoop()
 	if queued != nil {
 		queued()
 	}
@@ -121,7 +121,7 @@ func (w *writer) do(ctx context.Context, run func(conn) error, queued func()) er
 	}
 }
 
-// withdraw returns nil if it is too late.
+// withdraw takes op out of the line and returns its error. It returns nil if op has started.
 func (w *writer) withdraw(op *operation, cause error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -137,7 +137,7 @@ func (w *writer) withdraw(op *operation, cause error) error {
 	return cause
 }
 
-func (w *writer) rouse() {
+func (w *writer) wakeLoop() {
 	select {
 	case w.wake <- struct{}{}:
 	default:
@@ -148,9 +148,10 @@ func (w *writer) loop() {
 	defer close(w.ended)
 	for {
 		switch count, closed := w.state(); {
-		case closed:
-			w.answer(w.take(), queue.ErrClosed)
+		case closed && count == 0:
 			return
+		case closed:
+			w.answer(w.takeBatch(), queue.ErrClosed)
 		case count == 0:
 			<-w.wake
 		default:
@@ -173,7 +174,7 @@ func (w *writer) transact() {
 	}
 	began, err := w.begin()
 	if err != nil {
-		w.answer(w.take(), err)
+		w.answer(w.takeBatch(), err)
 	}
 	if !began {
 		return
@@ -194,15 +195,15 @@ func (w *writer) transact() {
 		_, _ = w.db.exec(`ROLLBACK`) // SQLite may have rolled back already
 	}
 	if err != nil && len(batch) > 1 {
-		w.separate(batch)
+		w.retryOneByOne(batch)
 	} else {
 		w.answer(batch, err)
 	}
 }
 
-// separate puts the operations of a failed transaction back at the front of the line, to run one by
+// retryOneByOne puts the operations of a failed transaction back at the front of the line, to run one by
 // one, so that each gets its own result. A savepoint for each would slow every commit.
-func (w *writer) separate(batch []*operation) {
+func (w *writer) retryOneByOne(batch []*operation) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var again []*operation
@@ -229,21 +230,14 @@ func (w *writer) begin() (bool, error) {
 		if count, closed := w.state(); count == 0 || closed {
 			return false, nil
 		}
-		// A peer holds the lock for about a millisecond at a time; after a second it is no peer.
+		// Another Millrace process holds the lock for about a millisecond. One that has held it for a
+		// second is doing something else, and is polled less often.
 		pause := time.Millisecond
 		if time.Since(start) > time.Second {
 			pause = 20 * time.Millisecond
 		}
 		time.Sleep(rand.N(pause))
 	}
-}
-
-func (w *writer) take() []*operation {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	batch := w.waiting
-	w.waiting, w.locked = nil, nil
-	return batch
 }
 
 // takeBatch takes the operations of the next transaction.
@@ -269,7 +263,7 @@ func (w *writer) close() error {
 	w.mu.Lock()
 	w.closed = true
 	w.mu.Unlock()
-	w.rouse()
+	w.wakeLoop()
 	<-w.ended
 	if w.place.check() != nil {
 		// The last connection deletes the log by its name, which may be another program's log by now.

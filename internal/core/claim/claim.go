@@ -75,7 +75,7 @@ func (r *Record[T]) Read(ctx context.Context) (value T, err error) {
 
 // Update applies change to the current value, which is zero if there is none. It calls change again
 // after a conflict or a passing fault, and a write whose reply was lost may have taken effect, so
-// change must know its own work.
+// change must recognize a value that it wrote itself.
 func (r *Record[T]) Update(ctx context.Context, change func(*T) Step) error {
 	return retry.Do(ctx, func(ctx context.Context) error {
 		// The first repeat is at once, as the conflict may only be with the value that we remembered.

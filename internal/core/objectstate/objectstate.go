@@ -24,16 +24,14 @@ var (
 	errKey   = queue.Permanent(errors.New("a state key must be 1 to 128 lowercase letters, digits and hyphens"))
 )
 
-// Objects is a [state.Store] whose keys are paths, and which is never asked to delete with no version.
-type Objects interface{ state.Store }
-
-// New returns the state of the named queue.
-func New(objects Objects, queueName string) state.Store {
+// New returns the state of the named queue. The keys of objects are paths, and it is never asked to
+// delete with no version.
+func New(objects state.Store, queueName string) state.Store {
 	return scoped{objects, Folder + "/" + claim.Digest(queueName) + "/"}
 }
 
 type scoped struct {
-	objects Objects
+	objects state.Store
 	folder  string
 }
 

@@ -30,7 +30,6 @@ func (c *chunk) finish(cause error) {
 	if c.finished {
 		return
 	}
-	c.prepare()
 	for i := range c.results {
 		if err := c.results[i].Err; cause != nil && err != nil && !queue.IsPermanent(err) {
 			c.results[i].Err = cause
@@ -38,15 +37,6 @@ func (c *chunk) finish(cause error) {
 	}
 	c.finished = true
 	close(c.done)
-}
-
-func (c *chunk) prepare() {
-	if c.results == nil {
-		c.results = make([]queue.Sent, len(c.messages))
-		for i := range c.results {
-			c.results[i].Err = errUnsent
-		}
-	}
 }
 
 // wait returns the chunk's results. When ctx ends first, it sees to it that no attempt follows.

@@ -36,7 +36,8 @@ func (s *Sender) deliver(chunks []*chunk) error {
 	}
 	err := retry.Do(context.Background(), func(ctx context.Context) error {
 		for {
-			// A caller who leaves is no fault of the queue's, so the others go again at once.
+			// An attempt that a caller interrupted says nothing of the queue's health, so the other
+			// callers' messages are sent again at once.
 			if interrupted, err := s.attempt(ctx, &b); !interrupted {
 				return err
 			}
@@ -53,12 +54,12 @@ func (s *Sender) deliver(chunks []*chunk) error {
 	return err
 }
 
-// attempt sends the open messages once, and returns an error if any failed in passing.
+// attempt sends the open messages once, and returns an error if any failure is worth a retry.
 func (s *Sender) attempt(ctx context.Context, b *batch) (interrupted bool, passing error) {
 	ctx, interrupt := context.WithCancel(ctx)
 	defer interrupt()
-	s.hold(b, interrupt)
-	defer s.release(b)
+	s.beginAttempt(b, interrupt)
+	defer s.endAttempt(b)
 	if len(b.open) == 0 {
 		return false, nil
 	}
@@ -85,8 +86,8 @@ func (s *Sender) attempt(ctx context.Context, b *batch) (interrupted bool, passi
 	return interrupted, passing
 }
 
-// hold gives an attempt the chunks whose callers are still waiting, and drops the others.
-func (s *Sender) hold(b *batch, interrupt context.CancelFunc) {
+// beginAttempt gives an attempt the chunks whose callers are still waiting, and drops the others.
+func (s *Sender) beginAttempt(b *batch, interrupt context.CancelFunc) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range b.chunks {
@@ -95,15 +96,14 @@ func (s *Sender) hold(b *batch, interrupt context.CancelFunc) {
 		case c.ctx.Err() != nil:
 			c.finish(c.ctx.Err())
 		default:
-			c.prepare()
 			c.interrupt = interrupt
 		}
 	}
 	b.open = slices.DeleteFunc(b.open, func(at slot) bool { return at.chunk.finished })
 }
 
-// release ends an attempt, and answers for the callers who left during it.
-func (s *Sender) release(b *batch) {
+// endAttempt gives their results to the callers whose contexts ended during the attempt.
+func (s *Sender) endAttempt(b *batch) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range b.chunks {

@@ -1,4 +1,4 @@
-// Package send batches messages to a queue's limits and retries what fails in passing.
+// Package send batches messages to a queue's limits and retries temporary failures.
 package send
 
 import (
@@ -20,14 +20,14 @@ import (
 type Sender struct {
 	queue queue.Queue
 
-	mu      sync.Mutex
-	pending []*chunk
-	waiting int         // messages in pending
-	bytes   int         // their size
-	calls   int         // goroutines that are sending
-	nudge   *time.Timer // set while a part-filled batch is held back
-	overdue bool
-	crowded bool // the last batch had several callers, so the next is worth gathering
+	mu          sync.Mutex
+	pending     []*chunk
+	waiting     int         // messages in pending
+	bytes       int         // their size
+	calls       int         // goroutines that are sending
+	holdTimer   *time.Timer // set while a part-filled batch is held back
+	overdue     bool        // that batch has waited for maxHold
+	manyCallers bool        // the last batch had several callers, so the next is worth gathering
 }
 
 // New returns a sender to q.
@@ -63,8 +63,8 @@ func (s *Sender) sendAtOnce(ctx context.Context, chunks []*chunk, count int, lim
 	return results
 }
 
-// drawDedupIDs makes a repeat after a lost reply the same send. The IDs count up from a random one,
-// which spares a long list the cost of drawing each.
+// drawDedupIDs lets a service recognize a send that is repeated after a lost reply. The IDs count up
+// from a random one, which spares a long list the cost of drawing each.
 func drawDedupIDs(messages []queue.Message) {
 	id := uuid.New()
 	for i := range messages {
@@ -79,14 +79,15 @@ func drawDedupIDs(messages []queue.Message) {
 func (s *Sender) split(ctx context.Context, messages []queue.Message, limits *queue.Limits) []*chunk {
 	var chunks []*chunk
 	var open *chunk
+	results := slices.Repeat([]queue.Sent{{Err: errUnsent}}, len(messages))
 	for i := range messages {
 		size := s.queue.Size(&messages[i])
 		tooLarge := size > limits.MessageBytes
 		if open == nil || tooLarge || len(open.messages) == limits.SendBatch || open.bytes+size > limits.BatchBytes {
-			open = &chunk{ctx: ctx, messages: messages[i:i], done: make(chan struct{})}
+			open = &chunk{ctx: ctx, messages: messages[i:i], results: results[i:i], done: make(chan struct{})}
 			chunks = append(chunks, open)
 		}
-		open.messages = open.messages[:len(open.messages)+1]
+		open.messages, open.results = open.messages[:len(open.messages)+1], open.results[:len(open.results)+1]
 		open.bytes += size
 		if tooLarge {
 			open.finish(fmt.Errorf("%w: it is %d bytes as encoded, and the queue takes %d", queue.ErrTooLarge, size, limits.MessageBytes))
@@ -106,63 +107,63 @@ func (s *Sender) submit(limits *queue.Limits, chunks []*chunk) {
 		s.pending = append(s.pending, c)
 		s.waiting += len(c.messages)
 		s.bytes += c.bytes
-		if s.calls < limits.Calls && s.worthCall(limits, s.calls) {
+		if s.calls < limits.Calls && s.shouldSend(limits, s.calls) {
 			s.calls++
 			go s.flush(*limits)
 		}
 	}
-	s.limitHold(limits)
+	s.startHoldTimer(limits)
 }
 
 // maxHold is how long a part-filled batch waits for a call that may be hanging.
 const maxHold = 100 * time.Millisecond
 
-func (s *Sender) limitHold(limits *queue.Limits) {
-	if s.nudge != nil || s.waiting == 0 || limits.Calls == 1 {
+func (s *Sender) startHoldTimer(limits *queue.Limits) {
+	if s.holdTimer != nil || s.waiting == 0 || limits.Calls == 1 {
 		return
 	}
-	s.nudge = time.AfterFunc(maxHold, func() {
+	s.holdTimer = time.AfterFunc(maxHold, func() {
 		limits := s.queue.Limits()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.nudge = nil; s.waiting > 0 && s.calls < limits.Calls {
+		if s.holdTimer = nil; s.waiting > 0 && s.calls < limits.Calls {
 			s.calls, s.overdue = s.calls+1, true
 			go s.flush(limits)
 		}
 	})
 }
 
-// worthCall holds back a part-filled batch while other calls are out: services bill by the request.
-func (s *Sender) worthCall(limits *queue.Limits, others int) bool {
+// shouldSend holds back a part-filled batch while other calls are out: services bill by the request.
+func (s *Sender) shouldSend(limits *queue.Limits, others int) bool {
 	return s.waiting > 0 && (others == 0 || s.overdue || s.waiting >= limits.SendBatch || s.bytes >= limits.BatchBytes)
 }
 
 func (s *Sender) flush(limits queue.Limits) {
 	for {
-		batch := s.take(&limits)
+		batch := s.nextBatch(&limits)
 		if batch == nil {
 			return
 		}
 		if err := s.deliver(batch); err != nil {
-			s.abandon(err)
+			s.failPending(err)
 		}
 	}
 }
 
-// take returns the next batch, or nil when this goroutine is to end.
-func (s *Sender) take(limits *queue.Limits) []*chunk {
+// nextBatch returns the next batch, or nil when this goroutine is to end.
+func (s *Sender) nextBatch(limits *queue.Limits) []*chunk {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Callers who were just answered are about to send again: yield while the batch grows.
-	for seen := -1; s.crowded && seen < s.waiting && s.waiting < limits.SendBatch; {
+	for seen := -1; s.manyCallers && seen < s.waiting && s.waiting < limits.SendBatch; {
 		seen = s.waiting
 		s.mu.Unlock()
 		runtime.Gosched()
 		s.mu.Lock()
 	}
-	if !s.worthCall(limits, s.calls-1) {
+	if !s.shouldSend(limits, s.calls-1) {
 		s.calls, s.overdue = s.calls-1, false
-		s.limitHold(limits)
+		s.startHoldTimer(limits)
 		return nil
 	}
 	s.overdue = false
@@ -173,15 +174,15 @@ func (s *Sender) take(limits *queue.Limits) []*chunk {
 		}
 		n, count, bytes = n+1, count+len(c.messages), bytes+c.bytes
 	}
-	s.crowded = len(s.pending) > 1
+	s.manyCallers = len(s.pending) > 1
 	batch := slices.Clone(s.pending[:n])
 	clear(s.pending[:n])
 	s.pending, s.waiting, s.bytes = s.pending[n:], s.waiting-count, s.bytes-bytes
 	return batch
 }
 
-// abandon fails all that is waiting, so that an outage costs a long bulk send one wait, not one a batch.
-func (s *Sender) abandon(err error) {
+// failPending fails all that is waiting, so that an outage costs a long bulk send one wait, not one a batch.
+func (s *Sender) failPending(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.pending {

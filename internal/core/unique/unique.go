@@ -28,12 +28,12 @@ const Header = envelope.Header + "-unique"
 // StateHeader carries the [claim.StateName] of the store that holds the key, unless the queue does.
 const StateHeader = envelope.Header + "-state"
 
-// Window is the ticket that frees nothing.
+// Window is the ticket of a job whose end does not free its key.
 const Window = "window"
 
 const prefix = "unique-"
 
-// Anyone can write a header, so only this much of one reaches a store.
+// validTicket checks a header before it becomes a store's key, since any program can write one.
 var validTicket = regexp.MustCompile(`^([0-9a-f]{32})\.([A-Z2-7]+)$`)
 
 // record is stored data: every later release must read it.
@@ -64,7 +64,7 @@ type Key struct {
 	digest, token string
 }
 
-// NewKey returns an attempt that no other can be mistaken for.
+// NewKey returns an attempt with a random token of its own.
 func NewKey(hold Hold) *Key { return &Key{hold, claim.Digest(hold.Key), rand.Text()} }
 
 // Ticket is what the job must carry in its [Header].
@@ -75,7 +75,7 @@ func (k *Key) Ticket() string {
 	return k.digest + "." + k.token
 }
 
-// Marker is the ticket, made to differ from every other attempt's even if it frees nothing.
+// Marker identifies this attempt. It is the ticket, with the token added where that is [Window].
 func (k *Key) Marker() string {
 	if k.hold.Window {
 		return Window + "." + k.token

@@ -36,7 +36,7 @@ func gunzip(body []byte, maxBytes, room int) ([]byte, error) {
 		err = inflate(&out, body)
 	}
 	if errors.Is(err, errFull) {
-		return nil, tooLarge(maxBytes)
+		return nil, TooLarge(maxBytes)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the message's gzip data is damaged or cut short: %w", err)

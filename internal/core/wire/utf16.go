@@ -10,7 +10,7 @@ import (
 // fromUTF16 converts text that starts with a byte order mark.
 func fromUTF16(body []byte, maxBytes int) ([]byte, error) {
 	if len(body)/2-1 > maxBytes {
-		return nil, tooLarge(maxBytes)
+		return nil, TooLarge(maxBytes)
 	}
 	order := unicode.LittleEndian
 	if body[0] == 0xfe {

@@ -10,6 +10,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/millrace/millrace/job"
 )
@@ -63,7 +64,7 @@ func DecodeWithin(body []byte, maxBytes, room int) ([]byte, error) {
 		}
 	}
 	if body = bytes.Trim(body, space); len(body) > maxBytes {
-		return nil, tooLarge(maxBytes)
+		return nil, TooLarge(maxBytes)
 	}
 	return body, nil
 }
@@ -95,6 +96,15 @@ func unwrap(body []byte, maxBytes, room int) ([]byte, error) {
 
 func hasPrefix(body []byte, prefix string) bool { return bytes.HasPrefix(body, []byte(prefix)) }
 
-func tooLarge(maxBytes int) error {
+// WithHeader returns a copy of headers with one more, as a message's map is never changed.
+func WithHeader(headers map[string]string, name, value string) map[string]string {
+	with := make(map[string]string, len(headers)+1)
+	maps.Copy(with, headers)
+	with[name] = value
+	return with
+}
+
+// TooLarge is the error for a job that is over the consumer's limit.
+func TooLarge(maxBytes int) error {
 	return fmt.Errorf("the job is over the limit of %d bytes: send less, or raise the consumer's limit", maxBytes)
 }
