@@ -35,16 +35,21 @@ type shared struct {
 	group     string
 }
 
-// A span finds a message in its run's data. From the top it holds the offset, counted from 1, and
-// the lengths of the meta (16 bits), of the ID (8 bits) and of the body (12 bits).
+// A span finds a message in its run's data. From the lowest bit it holds the body's length (12 bits),
+// the offset, counted from 1 (27 bits), and the lengths of the ID (8 bits) and of the meta (16 bits).
+// Those two come last so that a plain job's span has few digits to parse.
 const (
 	maxRunBytes = 1 << 26
-	maxSpanMeta = 1<<16 - 1
 	maxSpanID   = 1<<8 - 1
+	maxSpanMeta = 1<<16 - 1
 
-	bodyOfSpan  = `substr(?6, value >> 36, value & 4095)`
-	jobIDOfSpan = `iif(value >> 12 & 255, CAST(substr(?6, (value >> 36) + (value & 4095), value >> 12 & 255) AS TEXT), ?8)`
-	metaOfSpan  = `iif(value >> 20 & 65535, CAST(substr(?6, (value >> 36) + (value & 4095) + (value >> 12 & 255), value >> 20 & 65535) AS TEXT), ?5)`
+	spanBody, spanOffset = `(value & 4095)`, `(value >> 12 & 134217727)`
+	spanID, spanMeta     = `(value >> 39 & 255)`, `(value >> 47)`
+
+	plainBody = `substr(?6, value >> 12, ` + spanBody + `)`
+	ownBody   = `substr(?6, ` + spanOffset + `, ` + spanBody + `)`
+	ownJobID  = `iif(` + spanID + `, CAST(substr(?6, ` + spanOffset + ` + ` + spanBody + `, ` + spanID + `) AS TEXT), ?8)`
+	ownMeta   = `iif(` + spanMeta + `, CAST(substr(?6, ` + spanOffset + ` + ` + spanBody + ` + ` + spanID + `, ` + spanMeta + `) AS TEXT), ?5)`
 )
 
 const selectLastID = `SELECT max(last_id) FROM millrace_queues`
@@ -113,7 +118,7 @@ func (r *run) add(m *queue.Message, meta string) {
 	}
 	r.count++
 	r.named, r.varied = r.named || m.ID != "", r.varied || jobID != "" || meta != ""
-	r.spans = r.spans.add(int64(len(r.data)+1)<<36 | int64(len(meta))<<20 | int64(len(jobID))<<12 | int64(len(body)))
+	r.spans = r.spans.add(int64(len(meta))<<47 | int64(len(jobID))<<39 | int64(len(r.data)+1)<<12 | int64(len(body)))
 	if need := len(body) + len(jobID) + len(meta); need > cap(r.data)-len(r.data) {
 		r.data = slices.Grow(r.data, len(r.data)+need) // append would grow it by a quarter at a time
 	}
@@ -146,11 +151,13 @@ func (q *Queue) reserve(db conn, runs []run, now int64) (base int64, err error) 
 	return last + 1, err
 }
 
+// insert stores a run, whose first ID is base plus its index. In the statement, key counts its messages.
 func (q *Queue) insert(db conn, r *run, base, now int64) error {
 	table, columns, values := `millrace_fresh`, `slot`, `?2 + ?1 + key`
-	key, visible, jobID, meta := q.firstSlot(), max(now, r.notBefore), `?8`, `?5`
+	key, visible := q.firstSlot(), max(now, r.notBefore)
+	body, jobID, meta := plainBody, `?8`, `?5`
 	if r.varied {
-		jobID, meta = jobIDOfSpan, metaOfSpan
+		body, jobID, meta = ownBody, ownJobID, ownMeta
 	}
 	switch {
 	case !q.isFresh(r, now):
@@ -164,7 +171,7 @@ func (q *Queue) insert(db conn, r *run, base, now int64) error {
 	if r.group != "" {
 		visible = blocked
 	}
-	_, err := db.exec(`INSERT INTO `+table+` (`+columns+`, visible_at, lost, meta, body) SELECT `+values+`, ?3, ?4, `+meta+`, `+bodyOfSpan+` FROM json_each(?7)`,
+	_, err := db.exec(`INSERT INTO `+table+` (`+columns+`, visible_at, lost, meta, body) SELECT `+values+`, ?3, ?4, `+meta+`, `+body+` FROM json_each(?7)`,
 		base+int64(r.first), key, visible, r.lost, nullable(r.meta), r.data, r.spans.String(), nullable(r.jobID), nullable(r.group))
 	if err != nil {
 		return err
