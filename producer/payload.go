@@ -24,16 +24,16 @@ func (p *Producer) pack(ctx context.Context, messages []queue.Message, results [
 		return
 	}
 	// Ending the context fails the remaining uploads, so that an outage costs one wait.
-	ctx, giveUp := context.WithCancelCause(ctx)
+	uploads, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	var calls errgroup.Group
 	calls.SetLimit(storeCalls)
 	for i := range messages {
 		calls.Go(func() error {
-			err := p.codec.Pack(ctx, p.queue, &messages[i])
+			err := p.codec.Pack(uploads, p.queue, &messages[i])
 			if err != nil && !queue.IsPermanent(err) {
 				giveUp(err)
-				err = context.Cause(ctx)
+				err = context.Cause(uploads)
 			}
 			results[i].Err = err
 			return nil
@@ -61,12 +61,12 @@ func (p *Producer) discard(ctx context.Context, jobs []Outgoing, messages []queu
 	if !slices.ContainsFunc(results, failed) {
 		return
 	}
-	calls, ctx := errgroup.WithContext(context.WithoutCancel(ctx))
+	calls, deletes := errgroup.WithContext(context.WithoutCancel(ctx))
 	calls.SetLimit(storeCalls)
 	for i := range results {
 		if unsent := results[i].Err; queue.IsPermanent(unsent) && p.codec.Owns(&messages[i]) && !p.codec.Owns(&jobs[i].Message) {
 			calls.Go(func() error {
-				err := p.codec.Delete(ctx, &messages[i])
+				err := p.codec.Delete(deletes, &messages[i])
 				if err != nil {
 					results[i].Err = fmt.Errorf("%w; then, %s", unsent, err.Error())
 				}

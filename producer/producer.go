@@ -133,11 +133,16 @@ func (p *Producer) enqueue(ctx context.Context, jobs []job.Job, options []Option
 		failAll(results, queue.Permanent(err))
 		return results
 	}
-	failures := send.Failures{}
 	if len(jobs) <= window {
-		_ = p.handle(ctx, p.encodeAll(jobs, &call, results), results, failures) // results has it too
-		return results
+		_ = p.handle(ctx, p.encodeAll(jobs, &call, results), results, send.Failures{}) // results has it too
+	} else {
+		p.enqueueInWindows(ctx, jobs, call, results)
 	}
+	return results
+}
+
+func (p *Producer) enqueueInWindows(ctx context.Context, jobs []job.Job, call settings, results []Result) {
+	failures := send.Failures{}
 	var encoding sync.WaitGroup
 	defer encoding.Wait()
 	next := p.encodeAll(jobs[:window], &call, results)
@@ -150,7 +155,6 @@ func (p *Producer) enqueue(ctx context.Context, jobs []job.Job, options []Option
 			break
 		}
 	}
-	return results
 }
 
 func failAll(results []Result, err error) {
