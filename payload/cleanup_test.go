@@ -171,6 +171,6 @@ func TestADeleteThatHangsIsLoggedAndDoesNotHoldUpStop(t *testing.T) {
 		require.LessOrEqual(t, time.Since(began), 5*time.Second)
 		require.Len(t, r.runs(), 1)
 		require.Empty(t, r.waiting())
-		require.Contains(t, r.logs.String(), "could not delete")
+		require.Contains(t, r.logs.String(), `a payload may stay in the store" error="deleting the payload`)
 	})
 }
