@@ -63,3 +63,19 @@ func TestLostReplyToASend(t *testing.T) {
 		},
 	})
 }
+
+func TestARefusedJobHoldsBackTheRestOfItsGroup(t *testing.T) {
+	t.Parallel()
+	q := create(t, Options{Entity: Entity{Sessions: true}})
+	a, b := producer.Group("a"), producer.Group("b")
+	results, _ := producer.New(q, nil).EnqueueAll(bounded(t), []job.Job{
+		producer.WithOptions(letter{"first"}, a),
+		producer.WithOptions(letter{"refused"}, a, producer.Header("long", strings.Repeat("x", 40_000))),
+		producer.WithOptions(letter{"behind it"}, a),
+		producer.WithOptions(letter{"of another group"}, b),
+	})
+	require.NoError(t, results[0].Err)
+	require.ErrorContains(t, results[1].Err, "header")
+	require.ErrorContains(t, results[2].Err, "to keep its group in order")
+	require.NoError(t, results[3].Err)
+}

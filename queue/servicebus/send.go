@@ -10,6 +10,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
+	sending "github.com/millrace/millrace/internal/core/send"
 	"github.com/millrace/millrace/queue"
 )
 
@@ -48,9 +49,9 @@ func (q *Queue) Send(ctx context.Context, messages []queue.Message) []queue.Sent
 // refused every one of them, so they are encoded for sessions and sent again.
 func (e *entity) sendJobs(ctx context.Context, sends []pending) {
 	hadSessions := e.q.sessions.Load()
-	valid := make([]pending, 0, len(sends))
+	valid, refusals := make([]pending, 0, len(sends)), sending.Failures{}
 	for _, p := range sends {
-		if p.Err = e.q.validate(p.job); p.Err == nil {
+		if p.Err = refusals.Next(p.job.Group, e.q.validate(p.job)); p.Err == nil {
 			p.message, p.ID = e.encode(p.job)
 			valid = append(valid, p)
 		}
@@ -120,10 +121,12 @@ func (e *entity) sendSingly(ctx context.Context, sends []pending) error {
 		sequences[key] = append(sequences[key], p)
 	}
 	return cmp.Or(each(slices.Collect(maps.Values(sequences)), func(sequence []pending) (passing error) {
+		refusals := sending.Failures{}
 		for _, p := range sequence {
-			// What follows a message that will be tried again must not overtake it.
-			if p.Err = passing; passing == nil {
+			// What follows a message that was refused, or will be tried again, must not overtake it.
+			if p.Err = refusals.Next(p.job.Group, passing); p.Err == nil {
 				p.Err = e.send(ctx, p.message)
+				refusals.Note(p.job.Group, p.Err)
 			}
 			if !queue.IsPermanent(p.Err) {
 				passing = p.Err
