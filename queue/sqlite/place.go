@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -64,27 +65,28 @@ func (p *place) sharesLog(resolved string) bool {
 
 // check returns an error unless the open files are still the ones at their paths.
 func (p *place) check() error {
-	now, err := stillAt(p.path, p.database)
-	if err != nil {
+	err := stillAt(p.path, p.database)
+	for name, opened := range p.log {
+		err = cmp.Or(err, stillAt(name, opened))
+	}
+	if err != nil || !p.immutable {
 		return err
 	}
-	if p.immutable {
-		if _, err := os.Stat(p.resolved + "-wal"); err == nil || !now.ModTime().Equal(p.database.ModTime()) {
-			return queue.Permanent(errors.New("another program has used it since it was opened read-only: open it again"))
-		}
+	_, noLog := os.Stat(p.resolved + "-wal")
+	now, err := os.Stat(p.path)
+	if err == nil && (noLog == nil || !now.ModTime().Equal(p.database.ModTime())) {
+		return queue.Permanent(errors.New("another program has used it since it was opened read-only: open it again"))
 	}
-	for name, opened := range p.log {
-		if _, err := stillAt(name, opened); err != nil {
-			return err
-		}
-	}
-	return nil
+	return err
 }
 
-func stillAt(path string, opened os.FileInfo) (os.FileInfo, error) {
+func stillAt(path string, opened os.FileInfo) error {
+	if surelyAt(path, opened) {
+		return nil
+	}
 	now, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(opened, now) {
-		err = queue.Permanent(fmt.Errorf("%s was deleted, moved or replaced while in use: restart this program", filepath.Base(path)))
+		return queue.Permanent(fmt.Errorf("%s was deleted, moved or replaced while in use: restart this program", filepath.Base(path)))
 	}
-	return now, err
+	return err
 }
