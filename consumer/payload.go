@@ -24,7 +24,7 @@ const (
 // would spend its budget, so that one waits out the store's outage here.
 func (s *session) unpack(t *task) ([]byte, error) {
 	if c := t.source.codec; !c.Packed(&t.Message) {
-		return c.Unpack(t.ctx, &t.Message, payload.Budget{MaxBytes: c.MaxJobBytes}) // it takes no more memory
+		return c.Plain(&t.Message)
 	}
 	for waits := retry.Backoff(); ; {
 		descriptor, err := s.unpackOnce(t)

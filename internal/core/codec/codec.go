@@ -44,6 +44,9 @@ func (c Codec) SendsAsIs() bool {
 	return c.Options == nil || c.OffloadIf == nil && c.CompressIf == nil && c.Form == payload.Binary
 }
 
+// Plain is a quicker Unpack for a message that is not Packed. It takes no more memory.
+func (c Codec) Plain(m *queue.Message) ([]byte, error) { return wire.Decode(m.Body, c.MaxJobBytes) }
+
 // Read returns the descriptor in m, as text and parsed. If only the parsing fails, it still returns
 // the text.
 func (c Codec) Read(ctx context.Context, m *queue.Message) (text []byte, d job.Descriptor, err error) {
