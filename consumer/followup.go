@@ -55,7 +55,7 @@ func (f FollowUp) Then(ctx context.Context, next job.Job, options ...producer.Op
 	next, own := producer.OptionsOf(next)
 	options = slices.Concat(options, own)
 	frozen, err := freeze(next)
-	if err == nil {
+	if err == nil && len(options) > 0 {
 		err = producer.Check(frozen, options...)
 	}
 	if err != nil {

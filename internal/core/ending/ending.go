@@ -67,13 +67,20 @@ func (ls Listeners) Want(e *Ending) bool {
 // ctx ends.
 func (ls Listeners) Tell(ctx context.Context, endings ...*Ending) error {
 	for _, l := range ls {
-		if wanted := slices.DeleteFunc(slices.Clone(endings), func(e *Ending) bool { return !l.Wants(e) }); len(wanted) > 0 {
-			if err := ctx.Err(); err != nil {
-				return err
+		var wanted []*Ending
+		for _, e := range endings {
+			if l.Wants(e) {
+				wanted = append(wanted, e)
 			}
-			if err := l.Hear(ctx, wanted); err != nil {
-				return err
-			}
+		}
+		if len(wanted) == 0 {
+			continue
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := l.Hear(ctx, wanted); err != nil {
+			return err
 		}
 	}
 	return nil
