@@ -67,6 +67,7 @@ type app struct {
 
 	// These are set by run.
 	logs, jobOutput *output.Stream
+	prints          *output.Pipe       // nil unless os.Stdout is captured
 	abortOutput     context.CancelFunc // ends the wait for a slow reader of the output
 	shutdown        *handler.Shutdown
 

@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/daemon/internal/output"
 	"github.com/millrace/millrace/internal/core/retry"
 	"github.com/millrace/millrace/job"
+	"github.com/millrace/millrace/queue"
 )
 
 // abortGrace is how long the cleanups, and then each stream, may take once the worker must stop at once.
@@ -56,7 +57,7 @@ func (a *app) capturePrints(abort context.Context) error {
 		return err
 	}
 	original := os.Stdout
-	os.Stdout = pipe.File
+	os.Stdout, a.prints = pipe.File, pipe
 	a.atExit(func() {
 		os.Stdout = original
 		pipe.Close()
@@ -84,4 +85,18 @@ func (a *app) paceByLog(next consumer.Handler) consumer.Handler {
 		a.logs.Pace(ctx)
 		return err
 	}
+}
+
+// outputFirst is a queue that settles jobs only once their output has left the worker, so that a
+// kill cannot lose the output of a job that will not run again.
+type outputFirst struct {
+	queue.Queue
+	app *app
+}
+
+func (q outputFirst) Unwrap() queue.Queue { return q.Queue }
+
+func (q outputFirst) Settle(ctx context.Context, settlements []queue.Settlement) []error {
+	q.app.jobOutput.CatchUp(ctx, q.app.prints)
+	return q.Queue.Settle(ctx, settlements)
 }

@@ -149,7 +149,7 @@ func (a *app) serve(stop stages, all []openQueue, m *monitor.Monitor) error {
 func (a *app) consumer(all []openQueue) *consumer.Consumer {
 	var sources []consumer.Source
 	for _, q := range a.consumed(all) {
-		sources = append(sources, consumer.Source{Queue: q.driver, Name: q.Name, Weight: q.Weight, Priority: q.Priority})
+		sources = append(sources, consumer.Source{Queue: outputFirst{q.driver, a}, Name: q.Name, Weight: q.Weight, Priority: q.Priority})
 	}
 	options := a.config.Consumer
 	options.Payloads = nil // each queue carries them

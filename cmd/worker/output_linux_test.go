@@ -2,8 +2,11 @@ package main
 
 import (
 	"bufio"
+	"encoding/json"
 	"fmt"
+	"io"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -11,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 )
 
 func TestAClosedLogFailsNoJob(t *testing.T) {
@@ -126,4 +130,29 @@ func TestTheFirstLogLineMayFindTheLogClosed(t *testing.T) {
 	run.Stderr = w
 	require.NoError(t, f.wait(f.start(run)))
 	require.Equal(t, "Hello, !\n", f.read("log"))
+}
+
+func TestAKillLosesNoOutputOfAJobThatIsGone(t *testing.T) {
+	const jobs = 400
+	f := newFolder(t, `{concurrency: 200, jobs: {Say: {exec: [echo, "Hello, shell!"]}}}`, slices.Repeat([]string{"HelloWho", "HelloWho", "HelloWho", "Say"}, jobs/4)...)
+	// The pipe starts full, and is read a little late, so that the output has to wait in the worker.
+	r, w := f.pipe()
+	size, err := unix.FcntlInt(w.Fd(), unix.F_GETPIPE_SZ, 0)
+	require.NoError(t, err)
+	_, err = w.Write(make([]byte, size))
+	require.NoError(t, err)
+	run := f.worker("run")
+	run.Stdout = w
+	f.start(run)
+	require.NoError(t, w.Close())
+	f.await("log", "msg=started")
+	time.Sleep(200 * time.Millisecond)
+	require.NoError(t, run.Process.Kill())
+	require.Error(t, f.wait(run))
+
+	printed, err := io.ReadAll(r)
+	require.NoError(t, err)
+	var left struct{ Ready, Running int }
+	require.NoError(t, json.Unmarshal([]byte(f.output("stats", "--json")), &left))
+	require.GreaterOrEqual(t, strings.Count(string(printed), "Hello, ")+left.Ready+left.Running, jobs)
 }

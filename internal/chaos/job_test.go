@@ -50,8 +50,13 @@ func (r Record) Execute(ctx context.Context) error {
 	return nil
 }
 
+// ledgerPipe is standard output as the process got it, since a worker puts a buffer before os.Stdout.
+var ledgerPipe = os.Stdout
+
 // note writes a line of the ledger. Once the pipe has it, no kill can take it back.
-func note(e event, n, attempt int) { fmt.Printf("%s%c %d %d\n", ledgerMark, e, n, attempt) }
+func note(e event, n, attempt int) {
+	fmt.Fprintf(ledgerPipe, "%s%c %d %d\n", ledgerMark, e, n, attempt)
+}
 
 func noise(n, size int) []byte {
 	var key [32]byte

@@ -9,6 +9,8 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/millrace/millrace/internal/core/redact"
 )
@@ -29,7 +31,9 @@ type Pipe struct {
 	// Ended is closed when every writer has closed its end, and all is forwarded.
 	Ended <-chan struct{}
 
-	reader *os.File
+	reader   *os.File
+	closing  atomic.Bool
+	caughtUp atomic.Pointer[chan struct{}] // closed when the next emptying of the pipe has ended
 }
 
 // Pipe returns a pipe to s, which also copies all that it reads to tee. Until ctx ends, a slow
@@ -40,24 +44,47 @@ func (s *Stream) Pipe(ctx context.Context, tee io.Writer) (*Pipe, error) {
 		return nil, fmt.Errorf("making a pipe: %w", err)
 	}
 	ended := make(chan struct{})
+	p := &Pipe{File: writer, Ended: ended, reader: reader}
+	p.caughtUp.Store(new(make(chan struct{})))
 	go func() {
 		defer close(ended)
 		buffer := readBuffers.Get().(*[readBytes]byte)
 		defer readBuffers.Put(buffer)
 		lines := &lineWriter{forward: func(lines []byte) { s.forward(ctx, withoutPasswords(lines)) }}
 		both := io.MultiWriter(tee, lines)
-		// Without the wrapper, the file would do the copying with a buffer of its own.
-		if _, err := io.CopyBuffer(both, struct{ io.Reader }{reader}, buffer[:]); errors.Is(err, os.ErrDeadlineExceeded) {
+		for closing := false; !closing; {
+			// Without the wrapper, the file would do the copying with a buffer of its own.
+			if _, err := io.CopyBuffer(both, struct{ io.Reader }{reader}, buffer[:]); !errors.Is(err, os.ErrDeadlineExceeded) {
+				break
+			}
+			// A deadline asks for the pipe to be emptied. A request that comes after this sets another.
+			_ = reader.SetReadDeadline(time.Time{})
+			caughtUp := p.caughtUp.Swap(new(make(chan struct{})))
+			closing = p.closing.Load()
 			_, _ = io.CopyBuffer(both, unread(reader), buffer[:])
+			close(*caughtUp)
 		}
 		lines.end()
 	}()
-	return &Pipe{File: writer, Ended: ended, reader: reader}, nil
+	return p, nil
+}
+
+// CatchUp waits until the whole lines that have been written are in the stream, or ctx ends. On
+// Windows, whose pipes have no deadlines, it does nothing.
+func (p *Pipe) CatchUp(ctx context.Context) {
+	if caughtUp := p.caughtUp.Load(); p.reader.SetReadDeadline(time.Unix(1, 0)) == nil {
+		select {
+		case <-*caughtUp:
+		case <-p.Ended:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // Close forwards what has been written. It does not wait for a process that keeps the pipe open.
 func (p *Pipe) Close() {
 	_ = p.File.Close()
+	p.closing.Store(true)
 	stopReading(p.reader, p.Ended)
 	<-p.Ended
 	_ = p.reader.Close()

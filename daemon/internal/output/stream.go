@@ -33,6 +33,8 @@ const (
 	stallAfter = 5 * time.Second
 	// logWait is how long a log line is waited for, so that a crash right after it does not lose it.
 	logWait = 50 * time.Millisecond
+	// catchUpWait is the same for the output of jobs that have ended.
+	catchUpWait = 2 * time.Second
 	// atomicBytes is the most that a pipe takes in one piece, beside other writers.
 	atomicBytes = 4096
 )
@@ -49,6 +51,7 @@ type Stream struct {
 	done     int64     // bytes that have left the backlog
 	moved    time.Time // when the write in progress began
 	behind   bool      // a log line outlasted logWait, and the backlog has not emptied since
+	slow     bool      // the same, for CatchUp
 	dropped  int       // bytes, since that was last logged
 	notes    int       // notes of losses that are on their way to the log
 	progress wake.Signal
@@ -76,6 +79,25 @@ func (s *Stream) forward(ctx context.Context, lines []byte) {
 	defer s.mu.Unlock()
 	s.await(ctx, func() bool { return len(s.backlog) < commandLimit })
 	s.add(lines, commandLimit)
+}
+
+// CatchUp waits until what the stream and the pipe, if any, hold now is written. It does not wait
+// for a reader that has fallen behind.
+func (s *Stream) CatchUp(ctx context.Context, pipe *Pipe) {
+	ctx, cancel := context.WithTimeout(ctx, catchUpWait)
+	defer cancel()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.slow {
+		return
+	}
+	if pipe != nil {
+		s.mu.Unlock()
+		pipe.CatchUp(ctx)
+		s.mu.Lock()
+	}
+	end := s.done + int64(len(s.backlog))
+	s.slow = !s.await(ctx, func() bool { return s.done >= end })
 }
 
 // Pace waits while a slow reader is so far behind that log lines could soon be dropped.
@@ -151,7 +173,7 @@ func (s *Stream) drain() {
 		s.backlog, s.done = s.backlog[len(piece):], s.done+int64(len(piece))
 		s.progress.Fire()
 	}
-	s.backlog, s.behind = nil, false
+	s.backlog, s.behind, s.slow = nil, false, false
 	if lost := s.dropped; lost > 0 && err == nil {
 		s.dropped = 0
 		s.note(func() { s.logLoss(lost) })
